@@ -1,0 +1,1 @@
+"""The command line. It wires the edge, the workers and what they share together."""

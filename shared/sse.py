@@ -1,0 +1,66 @@
+"""Server-sent events, read from pieces cut anywhere."""
+
+import re
+from typing import NamedTuple
+
+from shared import wire
+
+_LINE_END = re.compile(rb"\r\n?")
+
+
+class Event(NamedTuple):
+    name: str
+    data: bytes
+
+    def encode(self) -> bytes:
+        head = b"event: %b\n" % self.name.encode() if self.name else b""
+        return b"%bdata: %b\n\n" % (head, self.data.replace(b"\n", b"\ndata: "))
+
+
+DONE = Event("", b"[DONE]")
+
+
+def named(payload: wire.Json) -> Event:
+    """An event of the Messages or Responses dialect, which repeat its type as its name."""
+    return Event(payload["type"], wire.dumps(payload))
+
+
+def unnamed(payload: wire.Json) -> Event:
+    return Event("", wire.dumps(payload))
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._after_return = False
+
+    @property
+    def held(self) -> int:
+        """Bytes of the event that is not yet whole."""
+        return len(self._partial)
+
+    def feed(self, piece: bytes) -> list[Event]:
+        """The events that this piece completes. Comments are left out."""
+        if not piece:
+            return []
+        split_line_end = self._after_return and piece.startswith(b"\n")
+        self._after_return = piece.endswith(b"\r")
+        searched = max(0, len(self._partial) - 1)
+        self._partial += _LINE_END.sub(b"\n", piece[split_line_end:])
+        end = self._partial.rfind(b"\n\n", searched)
+        if end < 0:
+            return []
+        frames = bytes(self._partial[:end]).split(b"\n\n")
+        del self._partial[: end + 2]
+        return [event for frame in frames if (event := _event(frame))]
+
+
+def _event(frame: bytes) -> Event | None:
+    name, data = b"", []
+    for line in frame.split(b"\n"):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+    return Event(name.decode(errors="replace"), b"\n".join(data)) if data else None

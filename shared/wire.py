@@ -1,0 +1,62 @@
+"""JSON as clients send it: numbers keep their digits, keys their order, and half an emoji survives."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import simplejson
+
+Json = dict[str, Any]
+
+
+class Number(Decimal):
+    """A fraction that is written again exactly as it was read."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> "Number":
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _fraction(text: str) -> Number:
+    try:
+        return Number(text)
+    except ArithmeticError:
+        _refuse(text)
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValueError(f"{text[:40]} is not a number that JSON can carry")
+
+
+_decoder = simplejson.JSONDecoder(parse_float=_fraction, parse_constant=_refuse)
+_encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_sorting_encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+scan: Callable[[str, int], tuple[Any, int]] = _decoder.raw_decode
+"""The value that starts at an index of a text, and the index after it."""
+
+
+def loads(data: bytes | str) -> Any:
+    """Raise ValueError for anything but JSON, and RecursionError for absurd nesting."""
+    return _decoder.decode(data if isinstance(data, str) else data.decode())
+
+
+def dumps(value: Any) -> bytes:
+    # UTF-8 has no lone surrogates. Python's escape for one is also JSON's.
+    return _encoder.encode(value).encode(errors="backslashreplace")
+
+
+def dumps_text(value: Any) -> str:
+    return _encoder.encode(value)
+
+
+def canonical(value: Any) -> bytes:
+    """The same bytes whatever the order of keys."""
+    return _sorting_encoder.encode(value).encode(errors="backslashreplace")

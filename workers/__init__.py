@@ -1,0 +1,1 @@
+"""What takes work from Redis: provider calls, batches and the usage aggregator."""
