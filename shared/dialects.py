@@ -1,0 +1,67 @@
+"""The three wire formats, and how each words an error."""
+
+import math
+from typing import Literal
+
+from shared import sse, wire
+
+Dialect = Literal["messages", "chat", "responses"]
+
+ROUTES: dict[Dialect, str] = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
+VENDORS: dict[Dialect, str] = {"messages": "anthropic", "chat": "openai", "responses": "openai"}
+HISTORY_FIELDS: dict[Dialect, str] = {"messages": "messages", "chat": "messages", "responses": "input"}
+
+_COMMENT = b": keep-alive\n\n"
+KEEP_ALIVES: dict[Dialect, bytes] = {
+    "messages": sse.named({"type": "ping"}).encode(),
+    "chat": _COMMENT,
+    "responses": _COMMENT,
+}
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+def error_body(dialect: Dialect, status: int, message: str, code: str | None = None) -> wire.Json:
+    kind = ERROR_TYPES.get(status) or ERROR_TYPES[400 if status < 500 else 500]
+    if dialect == "messages":
+        return {"type": "error", "error": {"type": kind, "message": message}}
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def error_event(dialect: Dialect, status: int, message: str, code: str | None = None) -> sse.Event:
+    body = error_body(dialect, status, message, code)
+    if dialect == "responses":
+        # The event's own fields are flat, but the official SDK raises only on a nested `error`.
+        return sse.named({"type": "error", "code": code or "server_error", "message": message, "param": None} | body)
+    return sse.named(body) if dialect == "messages" else sse.unnamed(body)
+
+
+class Refusal(Exception):
+    """A call that Kedge itself turns down. The message says what to do next."""
+
+    def __init__(self, status: int, message: str, *, retry_after: float | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.message, self.code = status, message, code
+        self.headers = {} if retry_after is None else {"retry-after": str(max(1, math.ceil(retry_after)))}
+
+    def body(self, dialect: Dialect) -> bytes:
+        return wire.dumps(error_body(dialect, self.status, self.message, self.code))
+
+    def event(self, dialect: Dialect) -> bytes:
+        return error_event(dialect, self.status, self.message, self.code).encode()
+
+
+def unavailable(reason: str) -> Refusal:
+    return Refusal(503, f"{reason} Try again shortly.", retry_after=1)

@@ -1,0 +1,97 @@
+"""Notes between processes, over pub/sub, so that they never reach Redis's disk."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import structlog
+from redis.exceptions import RedisError
+
+from shared import keys, metrics
+from shared.protocol import BEAT_SECONDS, AnyNote, Metrics, Scrape
+from shared.store import TIMEOUT_SECONDS, Store, exchange
+
+log = structlog.get_logger()
+SILENT_SECONDS = 8 * BEAT_SECONDS
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[AnyNote]).decode
+
+
+class Post:
+    """One subscription for a whole process. Notes for one receiver, sent in one turn of the loop, go together."""
+
+    def __init__(self, store: Store, role: str) -> None:
+        self.name = f"{role}-{secrets.token_hex(6)}"
+        self.listening = asyncio.Event()
+        self.on_note: Callable[[AnyNote], None] = lambda _: None
+        self.on_gone: Callable[[str], None] = lambda _: None  # Given a receiver that a publish did not reach.
+        self._store = store
+        self._outbox: dict[str, list[AnyNote]] = {}
+
+    def send(self, receiver: str, note: AnyNote) -> None:
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._outbox.setdefault(receiver, []).append(note)
+
+    def flush(self) -> None:
+        outbox, self._outbox = self._outbox, {}
+        for receiver, notes in outbox.items():
+            reached = self._store.ask("PUBLISH", keys.inbox(receiver), _encode(notes))
+            reached.add_done_callback(partial(self._published, receiver))
+
+    async def broadcast(self, note: AnyNote) -> int:
+        """Send a note to every process, this one included, and say how many that is."""
+        return int(await self._store.ask("PUBLISH", keys.FLEET, _encode([note])))
+
+    async def listen(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._beat())
+            while True:
+                try:
+                    await self._read()
+                except (RedisError, TimeoutError) as fault:
+                    if self.listening.is_set():
+                        log.warning("lost Redis", fault=repr(fault))
+                self.listening.clear()
+                await asyncio.sleep(0.2)
+
+    async def _beat(self) -> None:
+        """Hearing itself is how a process tells a quiet subscription from a dead one."""
+        while True:
+            self._store.tell("PUBLISH", keys.inbox(self.name), _encode([]))
+            await asyncio.sleep(BEAT_SECONDS)
+
+    async def _read(self) -> None:
+        connection, loop = self._store.connection(), asyncio.get_running_loop()
+        try:
+            channels = (keys.inbox(self.name), keys.FLEET)
+            await exchange(connection, [("SUBSCRIBE", channel) for channel in channels], TIMEOUT_SECONDS)
+            self.listening.set()
+            async with asyncio.timeout(SILENT_SECONDS) as silence:
+                while True:
+                    notes = self._notes((await connection.read_response())[2])
+                    if not notes:
+                        silence.reschedule(loop.time() + SILENT_SECONDS)
+                    for note in notes:
+                        self._deliver(note)
+        finally:
+            await connection.disconnect(nowait=True)
+
+    def _notes(self, message: bytes) -> list[AnyNote]:
+        try:
+            return _decode(message)
+        except msgspec.DecodeError as fault:
+            log.warning("unreadable note", fault=str(fault))
+            return []
+
+    def _deliver(self, note: AnyNote) -> None:
+        if isinstance(note, Scrape):
+            self.send(note.sender, Metrics(note.call, self.name, metrics.exposition()))
+        else:
+            self.on_note(note)
+
+    def _published(self, receiver: str, reached: asyncio.Future[int]) -> None:
+        if not reached.exception() and reached.result() == 0:
+            self.on_gone(receiver)

@@ -1,0 +1,107 @@
+"""What edges and workers say to each other. Readers ignore fields that they do not know."""
+
+import msgspec
+import xxhash
+
+from shared.dialects import Dialect
+
+VERSION = 1  # A worker leaves a ticket of a later version to a newer worker.
+GROUP = "workers"
+MAX_BODY_BYTES = 32 << 20
+LARGE_BODY_BYTES = 2 << 20  # Bodies above this take turns, within `limits.large_bodies_mb`.
+PIECE_BYTES = 32 << 10
+WINDOW_BYTES = 256 << 10  # Of one reply, sent by the worker and not yet taken by the client.
+BEAT_SECONDS = 1.0
+SILENCE_SECONDS = 10.0  # After this long without a word, the other side counts as dead.
+
+
+class Ticket(msgspec.Struct):
+    """All that reaches Redis's disk of a queued call."""
+
+    version: int
+    call: str
+    edge: str
+    tenant: str
+    size: int
+    pieces: list[bytes]  # Digests of the body's whole pieces. A worker asks only for those that it lacks.
+    queued_at: float
+
+
+class Envelope(msgspec.Struct):
+    """Everything about a call but its body. The headers hold the caller's provider key, and never a Kedge key."""
+
+    request_id: str
+    tenant: str
+    dialect: Dialect
+    action: str = ""  # "" for a model call; else "count_tokens", "compact" or "models".
+    query: str = ""
+    headers: dict[str, str] = {}
+
+
+class Note(msgspec.Struct, tag=True):
+    call: str
+    sender: str
+
+
+class Pull(Note):
+    """Worker to edge: claims the call, and asks for these pieces."""
+
+    pieces: list[int]
+
+
+class Pieces(Note):
+    envelope: Envelope
+    pieces: list[bytes]
+
+
+class Started(Note):
+    """Worker to edge: the provider may now be called, so the call must not be queued again."""
+
+    stream: bool
+
+
+class Frame(Note):
+    """Worker to edge: the next piece of the reply. The first has the status and headers."""
+
+    number: int
+    data: bytes
+    last: bool = False
+    status: int = 0
+    headers: dict[str, str] = {}
+
+
+class Taken(Note):
+    """Edge to worker: the client has taken this many more bytes."""
+
+    size: int
+
+
+class Cancel(Note):
+    pass
+
+
+class Alive(Note):
+    """Either way: the calls that the sender still runs with the receiver."""
+
+    calls: list[str]
+
+
+class Scrape(Note):
+    """To the fleet: send your metrics."""
+
+
+class Metrics(Note):
+    text: str
+
+
+AnyNote = Pull | Pieces | Started | Frame | Taken | Cancel | Alive | Scrape | Metrics
+
+
+def piece(body: bytes, index: int) -> bytes:
+    return body[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
+
+
+def piece_digests(body: bytes) -> list[bytes]:
+    view = memoryview(body)
+    ends = range(PIECE_BYTES, len(body) + 1, PIECE_BYTES)
+    return [xxhash.xxh3_128_digest(view[end - PIECE_BYTES : end]) for end in ends]
