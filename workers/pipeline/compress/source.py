@@ -1,0 +1,95 @@
+"""Text that the model has been sent: how a note names it, and its lines apart from their numbers."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from shared import wire
+
+from .notes import excerpt
+from .passages import Places, add_places, line_keys, passages
+
+_PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path")
+# After a pipe and with no file to open, these print another command's output.
+_FILTER = re.compile(r"(?<!\|)\| *+(?:head|tail|cat|nl)(?: ++[-+\d][\w+-]*+)*+ *+(?=$|[\n|;&)\"'])")
+_PRINTS_FILE = re.compile(
+    r"(?:(?<![\w.-])|(?<=\\n))(?:(?:cat|head|tail|nl|tac|bat|batcat|less|more|sed|awk|Get-Content)[ \t]++(?!>|<<|-i)"
+    r"|git [^\n;|&]{0,200}?(?:cat-file|show [^\n;|&:]{0,200}+:)|xargs [^\n;|&]{0,40}?cat\b)"
+)
+_MAX_COMMAND = 20_000  # A longer one is not searched, but taken to print a file.
+_CD = re.compile(r"^cd \S+ && ")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Text that the model has been sent: a tool call's input, or a tool's result."""
+
+    kind: Literal["input", "result"]
+    call_id: str
+    tool: str  # Empty if the call is not in the history.
+    input: Any  # The call's parsed JSON input, or a str for freeform tools; set on both kinds.
+    texts: tuple[str, ...]  # A result's text parts as sent; () for an input.
+
+    def reads_file(self, read_tools: Collection[str]) -> bool:
+        if self.tool in read_tools or self.tool.rpartition("__")[2] in read_tools:  # MCP: mcp__server__tool.
+            return True
+        command = self._command
+        return len(command) > _MAX_COMMAND or bool(_PRINTS_FILE.search(_FILTER.sub("", command)))
+
+    @property
+    def _command(self) -> str:
+        value = self.input
+        if isinstance(value, dict):
+            value = value.get("command") or value.get("cmd") or value.get("commands")
+        words = value if isinstance(value, list) else [value]
+        return " ".join(word for word in words if isinstance(word, str))
+
+    @cached_property
+    def label(self) -> str:
+        """The call as a model can recognise it: the tool, with its file, command or input."""
+        fields = self.input if isinstance(self.input, dict) else {}
+        path = next((fields[name] for name in _PATH_FIELDS if isinstance(fields.get(name), str)), "")
+        if path and "pattern" not in fields:
+            subject = "/".join(path.split("/")[-2:])
+        else:
+            subject = _CD.sub("", self._command) or (wire.dumps_text(self.input) if self.input else "")
+        return f"{self.tool} `{excerpt(subject, 28, 14)}`" if subject else self.tool
+
+    @cached_property
+    def parts(self) -> list[tuple[str, str]]:
+        """Each text, after the words that tell it from the others."""
+        if self.kind == "input":
+            return [(f"{name} in " if name else "", text) for name, text in _strings(self.input, "", 4)]
+        return [(f"part {n} of " if len(self.texts) > 1 else "", text) for n, text in enumerate(self.texts, 1)]
+
+    @cached_property
+    def size(self) -> int:
+        """A measure of the work that its text takes: the characters, and 25 more for each line."""
+        return sum(len(text) + 25 * (1 + max(text.count("\n"), text.count("\r"))) for _, text in self.parts)
+
+    @cached_property
+    def keys(self) -> frozenset[int]:
+        return frozenset().union(*(line_keys(text.split("\n")) for _, text in self.parts))
+
+    @cached_property
+    def places(self) -> Places:
+        """Where each line is. Built only for a source that shares lines with a later result."""
+        found: Places = {}
+        for part, text in self.parts:
+            for passage in passages(text.split("\n"), part):
+                add_places(found, passage)
+        return found
+
+
+def _strings(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif depth and isinstance(value, dict):
+        for key, item in value.items():
+            if key.isidentifier():
+                yield from _strings(item, f"{name}.{key}" if name else key, depth - 1)
+    elif depth and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _strings(item, f"{name}[{index}]", depth - 1)
