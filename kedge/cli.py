@@ -1,0 +1,35 @@
+"""The `kedge` command. Each subcommand is imported only when it runs, so that no process holds another's code."""
+
+import pkgutil
+
+import click
+
+COMMANDS = {
+    "up": "kedge.up:up",
+    "demo": "kedge.demo:demo",
+    "usage": "kedge.usage:usage",
+    "replay": "kedge.replay:replay",
+    "batch": "kedge.batch:batch",
+    "key": "kedge.keys:key",
+    "check": "kedge.check:check",
+    "edge": "kedge.roles:edge",
+    "worker": "kedge.roles:worker",
+    "aggregator": "kedge.roles:aggregator",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="kedge-gateway", message="kedge %(version)s")
+def main() -> None:
+    """A gateway between agents and model providers that keeps the provider's prompt cache intact.
+
+    Start it with `kedge up`, then give your agent the base URL that it prints.
+    """

@@ -1,0 +1,54 @@
+"""`kedge edge`, `kedge worker` and `kedge aggregator`: one role in one process."""
+
+import contextlib
+import os
+import pkgutil
+import resource
+from pathlib import Path
+
+import click
+
+from kedge import options
+from kedge.check import check_redis, checked_config
+from kedge.ports import check_port
+from shared import role
+from shared.config import ConfigError
+
+PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")
+
+
+def _command(name: str, serve: str, description: str) -> click.Command:
+    @click.command(name, help=description, epilog="Set the same KEDGE_SECRET for every process of a fleet.")
+    @options.config
+    @options.redis(envvar=["KEDGE_REDIS_URL", "REDIS_URL"], help="The fleet's Redis. Required.")
+    @options.host
+    @(options.edge_port if name == "edge" else PROBE_PORT)
+    @click.option("--volatile", is_flag=True, hidden=True)  # How `kedge up` says that its Redis is fakeredis.
+    def command(config_path: Path | None, redis_url: str | None, host: str, port: int | None, volatile: bool) -> None:
+        if not redis_url:
+            raise click.UsageError("Give --redis URL or set KEDGE_REDIS_URL. `kedge up` starts a Redis of its own.")
+        config = checked_config(config_path, needs_provider_keys=name == "worker")
+        if port:
+            check_port(host, port)
+        check_redis(redis_url)
+        _allow_many_sockets()
+        launch = role.Launch(redis_url, host, port, volatile, os.environ.get("KEDGE_SECRET") or None)
+        try:
+            role.run(name, pkgutil.resolve_name(serve), config, launch)
+        except ConfigError as fault:
+            raise click.ClickException(str(fault)) from None
+
+    return command
+
+
+def _allow_many_sockets() -> None:
+    """Each open stream takes a descriptor, and shells allow as few as 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = 65536 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+edge = _command("edge", "edge.app:serve", "Run an edge, which takes clients' calls and relays the replies.")
+worker = _command("worker", "workers.worker:serve", "Run a worker, which prepares calls and sends them to providers.")
+aggregator = _command("aggregator", "workers.aggregator:serve", "Run an aggregator, which adds up usage.")

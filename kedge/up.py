@@ -1,0 +1,96 @@
+"""`kedge up`: the whole gateway on one machine.
+
+This process lives as long as the gateway and counts toward its memory, so it imports none of the roles' libraries.
+"""
+
+import contextlib
+import http.client
+import os
+import subprocess
+from pathlib import Path
+
+import click
+
+from kedge import data_folder, options
+from kedge.ports import check_port, local_address
+from kedge.private_redis import OLDEST_VERSION, PrivateRedis, installed_server
+from kedge.supervisor import KEDGE, Stopped, Supervisor, say
+
+NO_REDIS = f"""\
+No Redis {OLDEST_VERSION[0]} or later is installed, so Kedge runs on fakeredis, which forgets everything on exit.
+Compression is off unless the config turns it on. To keep usage, batches and what providers were sent,
+install Redis (`apt install redis-server` or `brew install redis`) and start Kedge again.
+"""
+READY = """\
+Kedge is ready. Give your agent these:
+
+  export ANTHROPIC_BASE_URL=http://{address}
+  export OPENAI_BASE_URL=http://{address}/v1
+
+Usage and cache hits: http://{address}/dashboard
+"""
+
+
+@click.command()
+@options.config
+@options.host
+@options.edge_port
+@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="How many workers to run.")
+@options.from_environment(
+    "--data-dir",
+    envvar="KEDGE_DATA_DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=data_folder.default_path,
+    show_default="~/.local/share/kedge",
+    help="Where the private Redis's files and the generated secret are kept.",
+)
+@options.redis(help="Use this Redis instead of starting a private one.")
+def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: Path, redis_url: str | None) -> None:
+    """Run the gateway: an edge, workers, an aggregator and Redis.
+
+    A process that dies is restarted. Ctrl-C or SIGTERM lets open calls finish; a second one stops at once.
+    """
+    # Children get these in their environment, since anyone on the machine can read a command line.
+    env = os.environ | {"KEDGE_CONFIG": str(config_path or ""), "KEDGE_REDIS_URL": redis_url or ""}
+    check_port(host, port)
+    if status := subprocess.call([*KEDGE, "check"], env=env, stdout=subprocess.DEVNULL):
+        raise click.exceptions.Exit(status)
+    with data_folder.claimed(data_dir) as folder:
+        private = None if redis_url else PrivateRedis(installed_server(), folder.redis, folder.socket)
+        env["KEDGE_SECRET"] = folder.secret
+        if private:
+            env["KEDGE_REDIS_URL"] = private.url
+        supervisor = Supervisor(env)
+        try:
+            with contextlib.suppress(Stopped):
+                _start(supervisor, private, host, port, workers)
+                supervisor.watch()
+            say("Stopping once open calls have finished. Press Ctrl-C again to stop at once.")
+            supervisor.stop()
+        finally:
+            supervisor.kill()
+
+
+def _start(supervisor: Supervisor, private: PrivateRedis | None, host: str, port: int, workers: int) -> None:
+    flags = []
+    if private:
+        if not private.program:
+            say(NO_REDIS)
+            flags = ["--volatile"]
+        supervisor.start({"Redis": private.command})
+        supervisor.wait_until(private.answers, f"Look for the cause above, or in {private.log}.")
+    supervisor.start({"the aggregator": [*KEDGE, "aggregator", *flags]})
+    supervisor.start({f"worker {number + 1}": [*KEDGE, "worker", *flags] for number in range(workers)})
+    supervisor.start({"the edge": [*KEDGE, "edge", "--host", host, "--port", str(port), *flags]})
+    address = local_address(host, port)
+    supervisor.wait_until(lambda: is_ready(address), "Its message is above.")
+    click.echo(READY.format(address=address))
+
+
+def is_ready(address: str) -> bool:
+    try:
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=1)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
