@@ -55,10 +55,10 @@ class Limits(Section):
     queue_length: PositiveInt = 2000
     queue_wait_seconds: PositiveFloat = 20
     calls_per_worker: PositiveInt = 2000
-    large_bodies_mb: float = Field(96, ge=32)
+    large_bodies_mb: float = Field(default=96, ge=32)
     provider_silence_seconds: PositiveFloat = 600
     reply_seconds: PositiveFloat = 3600
-    reply_mb: PositiveFloat = 128
+    reply_mb: PositiveFloat = 64
     slow_client_seconds: PositiveFloat = 60
     keep_alive_seconds: PositiveFloat = 10
     drain_seconds: NonNegativeFloat = 600
@@ -66,7 +66,9 @@ class Limits(Section):
 
 class Usage(Section):
     timezone: ZoneInfo = ZoneInfo("UTC")
-    retention_days: PositiveInt = 90
+    retention_days: int = Field(default=90, ge=1, le=3660)
+    call_days: int = Field(default=7, ge=1, le=3660)
+    rows_per_day: int = Field(default=400, ge=2, le=5000)
 
 
 class Price(Section):
@@ -110,8 +112,8 @@ class Config(Section):
     limits: Limits = Limits()
     usage: Usage = Usage()
     providers: dict[Name, Provider] = Field({}, validate_default=True)
-    models: dict[str, Model] = {}
-    tenants: dict[Name, Tenant] = {}
+    models: dict[str, Model] = Field(default_factory=dict)
+    tenants: dict[Name, Tenant] = Field(default_factory=dict)
 
     @field_validator("providers", mode="before")
     @classmethod

@@ -1,0 +1,89 @@
+"""Where rollups are in Redis, and in what form. Each key is one day's, for one tenant or for all of them."""
+
+from datetime import date
+
+import msgspec
+
+from shared import keys
+from shared.usage.record import Miss, Record
+from shared.usage.totals import Totals
+
+EVERYONE = "*"  # No tenant can have this name. Summing here too keeps an admin's summary quick with many tenants.
+GROUPS = ("shape", "model", "provider", "tenant", "conversation", "cause", "day", "hour")
+OPEN_GROUPS = ("model", "conversation")  # Clients can make any number of these.
+NAME_LENGTH = 200
+MISSES_PER_DAY = 50
+CALLS_PER_DAY = 500  # Of one conversation.
+
+REVISION = f"{keys.ROLLUPS}revision"  # Changes with every commit.
+COUNTED = f"{keys.ROLLUPS}counted"  # Sorted set of the ids of recent records, by when they were counted.
+UNREADABLE = f"{keys.ROLLUPS}unreadable"  # List of the latest entries that were no record.
+
+
+class Call(msgspec.Struct, frozen=True, array_like=True):
+    """What is kept of one attempt. Stored as a JSON array: add fields at the end, with defaults."""
+
+    id: str
+    request_id: str
+    at: float
+    tenant: str
+    conversation: str
+    shape: str
+    tool_count: int
+    model: str
+    provider: str
+    target_model: str
+    outcome: str
+    status: int
+    tokens: tuple[int, int, int, int]  # Fresh, read, written, output.
+    cost_usd: float | None
+    baseline_usd: float | None
+    miss: Miss | None
+
+
+encode = msgspec.json.Encoder().encode
+decode_totals = msgspec.json.Decoder(Totals).decode
+decode_call = msgspec.json.Decoder(Call).decode
+
+
+def call_of(record: Record) -> Call:
+    """Cut the names that a client chose to length, so that a call's size is bounded."""
+    tokens = record.tokens
+    return Call(
+        id=record.id,
+        request_id=record.request_id,
+        at=record.at,
+        tenant=record.tenant,
+        conversation=record.conversation[:NAME_LENGTH],
+        shape=record.shape,
+        tool_count=record.tool_count,
+        model=record.model[:NAME_LENGTH],
+        provider=record.provider,
+        target_model=record.target_model[:NAME_LENGTH],
+        outcome=record.outcome,
+        status=record.status,
+        tokens=(tokens.input, tokens.cache_read, tokens.cache_write, tokens.output),
+        cost_usd=record.cost_usd,
+        baseline_usd=record.baseline_usd,
+        miss=record.miss and msgspec.structs.replace(record.miss, detail=record.miss.detail[:NAME_LENGTH]),
+    )
+
+
+def conversation(tenant: str, name: str) -> str:
+    """Two tenants may use one name. Tenant names hold no colon."""
+    return f"{tenant}:{name}"
+
+
+def table(scope: str, day: date, group: str) -> str:
+    """Hash of `Totals`, by the key of the row."""
+    return f"{keys.ROLLUPS}{day}:{scope}:by-{group}"
+
+
+def misses(scope: str, day: date) -> str:
+    """Sorted set of `Call`s, by what their miss cost."""
+    return f"{keys.ROLLUPS}{day}:{scope}:misses"
+
+
+def calls(day: date, conversation: str) -> str:
+    """List of `Call`s, for as long as the conversation has a row in its tenant's table."""
+    return f"{keys.ROLLUPS}calls:{day}:{conversation}"

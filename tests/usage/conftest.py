@@ -1,0 +1,102 @@
+"""The usage API and the dashboard on a real Redis, with an aggregator that each test steps by hand."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+
+from edge import dashboard
+from shared import access, keys
+from shared.config import Config
+from shared.post import Post
+from shared.role import Launch, Process
+from shared.store import Store
+from shared.usage import routes
+from shared.usage.record import STREAM_FIELD, Record, Tokens
+from workers.aggregator import Aggregator
+
+DAY = 86400
+TENANTS = {
+    "red": {"keys": [access.key_hash("kedge_red")]},
+    "blue": {"keys": [access.key_hash("kedge_blue")]},
+    "ops": {"keys": [access.key_hash("kedge_ops")], "admin": True},
+}
+_numbers = itertools.count()
+
+
+def record(**changes):
+    number = next(_numbers)
+    usual = {
+        **{"id": f"attempt-{number}", "request_id": f"kedge-{number}", "at": time.time(), "tenant": "default"},
+        **{"conversation": "talk", "dialect": "messages", "shape": "with-tools", "tool_count": 3, "model": "sonnet"},
+        **{"provider": "anthropic", "target_model": "claude-sonnet", "outcome": "ok", "status": 200},
+        **{"tokens": Tokens(input=10, cache_read=70, cache_write=20, output=5), "cost_usd": 0.1, "baseline_usd": 0.3},
+    }
+    return Record(**usual | changes)
+
+
+def entry(item):
+    return {STREAM_FIELD: item if isinstance(item, bytes) else msgspec.msgpack.encode(item)}
+
+
+class Site:
+    def __init__(self, store, config, client):
+        self.store, self.redis, self.client = store, store.client, client
+        self.settings = config.usage
+        self.aggregator = Aggregator(store, config.usage)
+        self.url = str(client.make_url("")).rstrip("/")
+
+    async def put(self, *items):
+        pipeline = self.redis.pipeline(transaction=False)
+        for item in items:
+            pipeline.xadd(keys.USAGE, entry(item))
+        await pipeline.execute()
+
+    async def count(self, *items):
+        await self.put(*items)
+        while await self.aggregator.step():
+            pass
+
+    async def get(self, route="summary", key=None, **query):
+        return await self.client.get(f"/v1/usage/{route}", params=query, headers={"x-api-key": key} if key else {})
+
+    async def json(self, route="summary", key=None, **query):
+        response = await self.get(route, key, **query)
+        assert response.status == 200, await response.text()
+        return await response.json()
+
+    async def rows(self, **query):
+        return {row["key"]: row for row in (await self.json(**query))["rows"]}
+
+    async def requests(self, **query):
+        return {key: row["requests"] for key, row in (await self.rows(**query)).items()}
+
+
+@contextlib.asynccontextmanager
+async def open_site(url, **config):
+    # Around noon, so that no test runs across midnight. The sign of these zones is the reverse of their offset.
+    usage = {"timezone": f"Etc/GMT{datetime.now(UTC).hour - 12:+}"} | config.get("usage", {})
+    config, store = Config.model_validate(config | {"usage": usage}), Store(url)
+    app = access.application(config)
+    routes.add_routes(app, Process(config, Launch(url), store, Post(store, "edge"), asyncio.Event()))
+    dashboard.add_routes(app)
+    async with TestClient(TestServer(app)) as client:
+        yield Site(store, config, client)
+    await store.close()
+
+
+@pytest.fixture
+async def site(redis_url):
+    async with open_site(redis_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def team(redis_url):
+    async with open_site(redis_url, tenants=TENANTS) as opened:
+        yield opened

@@ -1,0 +1,164 @@
+"""The aggregator: moves records from the usage stream into the rollups, each exactly once.
+
+It claims nothing. It reads the head of the stream and the rows that those records touch, and then one script deletes
+the entries and writes the new rows, unless another aggregator has committed since the read. So a kill leaves nothing
+half done and nothing to take over.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from dataclasses import dataclass, field
+
+import msgspec
+import prometheus_client
+import structlog
+from aiohttp import web
+from redis.exceptions import RedisError
+
+from shared import access, keys, role
+from shared.config import Usage
+from shared.store import Command, Script, Store
+from shared.usage import layout, record, routes
+from shared.usage.rollup import Attempt, Rollup, attempt_of
+
+BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
+PAUSE_SECONDS = 0.2
+REPEAT_SECONDS = 600  # Copies of a record that reach the stream this close together count once.
+REWIND_SECONDS = 30
+UNREADABLE_KEPT = 100
+
+RECORDS = prometheus_client.Counter("kedge_usage_records", "Entries taken off the usage stream.", ["result"])
+BACKLOG = prometheus_client.Gauge("kedge_usage_backlog", "Entries that wait on the usage stream.")
+log = structlog.get_logger()
+
+# ARGV: the revision that was read, then commands, each after its length. The first command must be the XDEL: a full
+# Redis allows it, and refuses nothing more to a script that has begun to write.
+COMMIT = Script("""
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+local at = 2
+while at <= #ARGV do
+  local last = at + tonumber(ARGV[at])
+  redis.call(unpack(ARGV, at + 1, last))
+  at = last + 1
+end
+return 1
+""")
+
+
+class _Versioned(msgspec.Struct):
+    version: int = record.VERSION
+
+
+_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
+_decode_record = msgspec.msgpack.Decoder(record.Record).decode
+
+
+@dataclass
+class Batch:
+    taken: list[bytes] = field(default_factory=list)  # Stream ids of all but the records of a later version.
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    unreadable: list[bytes] = field(default_factory=list)
+
+
+class Aggregator:
+    def __init__(self, store: Store, settings: Usage) -> None:
+        self.working = False
+        self._store, self._settings = store, settings
+        self._start, self._rewind_at = b"-", 0.0  # Reading starts after the records left for a newer aggregator.
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        while not stopping.is_set():
+            try:
+                more = await self.step()
+                self.working = True
+            except RedisError as fault:
+                if self.working:
+                    log.warning("usage waits for Redis", fault=repr(fault))
+                self.working, more, self._start = False, False, b"-"
+            if not more:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), PAUSE_SECONDS)
+
+    async def step(self) -> bool:
+        """Count one batch, and say whether to go straight on to the next."""
+        if time.monotonic() > self._rewind_at:  # Another Redis may have taken over, with lower stream ids.
+            self._start = b"-"
+        ask = self._store.ask
+        revision, backlog, entries = await asyncio.gather(
+            ask("GET", layout.REVISION),
+            ask("XLEN", keys.USAGE),
+            ask("XRANGE", keys.USAGE, self._start, "+", "COUNT", BATCH),
+        )
+        BACKLOG.set(backlog)
+        batch = self._read(entries)
+        if batch.taken and not await self._commit(batch, revision or b""):
+            return False  # Another aggregator is at work.
+        if len(batch.taken) < len(entries):
+            self._start, self._rewind_at = b"(" + entries[-1][0], time.monotonic() + REWIND_SECONDS
+        return len(entries) == BATCH
+
+    def _read(self, entries: list[tuple[bytes, list[bytes]]]) -> Batch:
+        batch = Batch()
+        for entry_id, fields in entries:
+            packed = dict(zip(fields[::2], fields[1::2], strict=True)).get(record.STREAM_FIELD, b"")
+            try:
+                if _decode_version(packed).version > record.VERSION:
+                    continue
+                attempt = attempt_of(_decode_record(packed), self._settings)
+                batch.attempts.setdefault(attempt.call.id, attempt)
+            except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+                batch.unreadable.append(packed[:4096])
+            batch.taken.append(entry_id)
+        return batch
+
+    async def _commit(self, batch: Batch, revision: bytes) -> bool:
+        ask = self._store.ask
+        counted = await ask("ZMSCORE", layout.COUNTED, *batch.attempts) if batch.attempts else []
+        fresh = [attempt for attempt, when in zip(batch.attempts.values(), counted, strict=True) if when is None]
+        rollup = Rollup(fresh, self._settings)
+        hashes = await asyncio.gather(*(ask("HGETALL", layout.table(*table)) for table in rollup.tables))
+        stored = [dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)) for flat in hashes]
+        commands: list[Command] = [
+            ("XDEL", keys.USAGE, *batch.taken),
+            ("SET", layout.REVISION, secrets.token_hex(8)),
+            *_remember(batch, fresh),
+            *rollup.commands(dict(zip(rollup.tables, stored, strict=True))),
+        ]
+        arguments = [part for command in commands for part in (len(command), *command)]
+        if not await self._store.run(COMMIT, [layout.REVISION], revision, *arguments):
+            return False
+        RECORDS.labels("counted").inc(len(fresh))
+        RECORDS.labels("repeated").inc(len(batch.taken) - len(fresh) - len(batch.unreadable))
+        RECORDS.labels("unreadable").inc(len(batch.unreadable))
+        if batch.unreadable:
+            log.warning("unreadable usage records", count=len(batch.unreadable), kept_in=layout.UNREADABLE)
+        return True
+
+
+def _remember(batch: Batch, fresh: list[Attempt]) -> list[Command]:
+    """Ids age by the stream's clock, so a copy is known however long it waited for an aggregator."""
+    stream_time = int(batch.taken[-1].split(b"-")[0]) // 1000
+    commands: list[Command] = [("ZREMRANGEBYSCORE", layout.COUNTED, "-inf", f"({stream_time - REPEAT_SECONDS}")]
+    if fresh:
+        now = max(stream_time, int(time.time()))
+        commands.append(("ZADD", layout.COUNTED, *(part for each in fresh for part in (str(now), each.call.id))))
+    if batch.unreadable:
+        commands.append(("RPUSH", layout.UNREADABLE, *batch.unreadable))
+        commands.append(("LTRIM", layout.UNREADABLE, -UNREADABLE_KEPT, -1))
+    return commands
+
+
+async def serve(process: role.Process) -> None:
+    aggregator = Aggregator(process.store, process.config.usage)
+
+    async def ready() -> bool:
+        return aggregator.working
+
+    app = access.application(process.config)
+    role.add_probes(app, ready)
+    routes.add_routes(app, process)
+    app.add_routes([web.get("/metrics", access.own_metrics)])
+    async with role.listening(app, process):
+        await aggregator.run(process.stopping)
