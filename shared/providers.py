@@ -4,11 +4,13 @@ import os
 import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, SecretStr
 
 from shared.dialects import Dialect
 
 MarkerStyle = Literal["cache_control", "prompt_cache_breakpoint"]
+Feature = Literal["images", "documents", "output_schema", "server_tools", "forced_tool_choice"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Section(BaseModel):
@@ -49,6 +51,25 @@ class Provider(Section):
     keeps_tools_when_off: bool = True  # `tool_choice: none` leaves the tools in the prompt.
     tool_choice_breaks_cache: bool = False  # Changing `tool_choice` loses the messages' cache.
     prewarms: bool = False  # It takes a request for no output.
+    lacks: frozenset[Feature] = frozenset()  # A request that needs one of these goes elsewhere.
+
+    # What it asks of a history, part of which another provider may have written.
+    call_ids: dict[Dialect, re.Pattern[str]] = {"messages": re.compile(r"[a-zA-Z0-9_-]+")}  # Such ids, each once.
+    foreign_signatures: re.Pattern[str] | None = None  # Thinking with such a signature is not its own.
+    foreign_fields: frozenset[str] = frozenset()  # Others' fields on a Chat reply or its calls, which it rejects.
+    echoed_fields: tuple[str, ...] = ()  # Its own fields on a Chat reply or its calls, which it wants back.
+    turn_placeholder: dict[str, JsonValue] = {}  # Fields that a Chat turn with tool calls must have, and
+    call_placeholder: dict[str, JsonValue] = {}  # that its first call must have.
+
+    # How to word a request that is translated for it.
+    max_tokens_field: str = "max_tokens"
+    default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
+    max_output_tokens: PositiveInt | None = None
+    efforts: tuple[Effort, ...] = ()  # The levels that it takes. Another becomes the nearest.
+    thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
+    takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.
+    refused_fields: frozenset[str] = frozenset()
+    fields_with_tools: dict[str, JsonValue] = {}  # Settings without which it refuses tools.
 
     # Facts that differ by model: a regular expression, and the keys that it overrides. Later matches win.
     by_model: dict[str, dict[str, Any]] = {}

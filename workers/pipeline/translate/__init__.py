@@ -1,0 +1,120 @@
+"""A request in the form that its target takes, and the reply in the form that its client expects.
+
+Each turn is translated by itself, or with the turns before it, so a longer history only ever appends to the result.
+A request is first `fit` to the target in the client's dialect, and then converted if the target speaks another.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shared import sse
+from shared.dialects import Dialect, Refusal, error_event
+from shared.providers import Provider
+from shared.request import Request
+from shared.wire import Json
+from workers.pipeline.translate import fit, request_to_chat, request_to_messages, settings
+from workers.pipeline.translate.echo import identify, reply_identity
+from workers.pipeline.translate.errors import ReplyFailed, translate_error
+from workers.pipeline.translate.reply_to_chat import ChatReply
+from workers.pipeline.translate.reply_to_messages import MessagesReply
+from workers.pipeline.translate.rules import MALFORMED, Ineligible, rules_for
+
+__all__ = [
+    "Ineligible",
+    "Reply",
+    "Translated",
+    "dialect_for",
+    "keeps_state",
+    "reply_identity",
+    "translate",
+    "translate_error",
+]
+
+MAX_DROPPED_NAMES = 32
+_OTHER: dict[Dialect, Dialect] = {"messages": "chat", "chat": "messages"}
+_UNREADABLE = "The provider's reply could not be read."
+
+
+@dataclass(frozen=True)
+class Translated:
+    request: Request
+    dropped: tuple[str, ...]  # Safe to put in a header.
+
+
+def dialect_for(client: Dialect, provider: Provider) -> Dialect:
+    for dialect in (client, _OTHER.get(client, client)):
+        if dialect in provider.dialects:
+            return dialect
+    raise Ineligible(
+        f"it speaks {' and '.join(provider.dialects)}, and a {client} request cannot be translated to that"
+    )
+
+
+def keeps_state(client: Dialect, provider: Provider) -> bool:
+    """Whether a reply can hold something that the target needs back and the client will not echo."""
+    if client in provider.dialects or _OTHER.get(client) not in provider.dialects:
+        return False
+    return client == "chat" or bool(provider.echoed_fields)
+
+
+def translate(request: Request, provider: Provider, model: str, betas: str, kept: Mapping[int, Json]) -> Translated:
+    """`kept` holds what `Reply.kept` was for this provider's earlier replies, by their index in the turns."""
+    rules = rules_for(provider, request.dialect, dialect_for(request.dialect, provider))
+    request = fit.fields(request, rules)
+    turns = fit.turns(request, rules)
+    if rules.target == rules.client:
+        request = request.with_turns(filter(None, turns))
+        return Translated(request if request.get("model") == model else request.setting(model=model), ())
+    dropped = ["anthropic-beta"] if betas else []
+    if rules.target == "chat":
+        fields = settings.for_chat(request, provider, rules, dropped)
+        converted = request_to_chat.convert(request, turns, rules, kept, dropped)
+    else:
+        fields = settings.for_messages(request, provider, rules, dropped)
+        converted = request_to_messages.convert(request, turns, rules, kept, dropped)
+    names = sorted({re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in set(dropped)})
+    return Translated(converted.setting(model=model, **fields), tuple(names[:MAX_DROPPED_NAMES]))
+
+
+class Reply:
+    """One reply from a target of the other dialect. `request` is the client's, and `created` the time in seconds."""
+
+    def __init__(self, request: Request, provider: Provider, model: str, created: int = 0) -> None:
+        self._dialect = request.dialect
+        self._reply = (
+            MessagesReply(request, provider, model)
+            if self._dialect == "messages"
+            else ChatReply(request, model, created)
+        )
+        self.failed = False
+
+    def feed(self, event: sse.Event) -> list[sse.Event]:
+        """Nothing follows an error, so that a failed reply never seems to end well."""
+        if self.failed or self._reply.ended:
+            return []
+        try:
+            return self._reply.feed(event)
+        except ReplyFailed as failure:
+            refusal = failure.worded_for(self._dialect)
+        except MALFORMED:
+            refusal = Refusal(502, _UNREADABLE)
+        self.failed = True
+        return [error_event(self._dialect, refusal.status, refusal.message, refusal.code)]
+
+    def whole(self, body: Json) -> Json:
+        """Raise Refusal if the body is an error, or no reply."""
+        try:
+            return self._reply.whole(body)
+        except ReplyFailed as failure:
+            raise failure.worded_for(self._dialect) from None
+        except MALFORMED:
+            raise Refusal(502, _UNREADABLE) from None
+
+    @property
+    def kept(self) -> Json | None:
+        return self._reply.kept() if self._reply.ended else None
+
+    @property
+    def identity(self) -> bytes:
+        return identify(self._reply.message(), self._dialect)

@@ -1,0 +1,50 @@
+"""How a target's reasoning finds its way back: in a thinking block that Kedge signs, or kept in the ledger."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from shared import wire
+from shared.dialects import Dialect
+from shared.request import Part
+from shared.wire import Json
+from workers.pipeline.translate.call_ids import calls_in
+from workers.pipeline.translate.rules import objects
+
+THINKING = ("thinking", "redacted_thinking")
+SIGNED = "kedge1:"
+_KEPT_VERSION = 1
+
+
+def signature(provider: str, field: str) -> str:
+    """Says whose reasoning a thinking block holds, and in which field. It proves nothing, and need not."""
+    return f"{SIGNED}{provider}:{field}"
+
+
+def keep(dialect: Dialect, state: Any) -> Json:
+    # As text, so that `Part.derive` can take it.
+    return {"version": _KEPT_VERSION, dialect: wire.dumps_text(state)}
+
+
+def states(kept: Mapping[int, Json], dialect: Dialect) -> dict[int, str]:
+    return {
+        i: entry[dialect] for i, entry in kept.items() if entry.get("version") == _KEPT_VERSION and dialect in entry
+    }
+
+
+def reply_identity(turn: Part, dialect: Dialect) -> bytes:
+    """The same for a reply and for any client's echo of it."""
+    return turn.derive(_identity, dialect)
+
+
+def _identity(turn: Part, dialect: Dialect) -> bytes:
+    return identify(turn.value if isinstance(turn.value, dict) else {}, dialect)
+
+
+def identify(message: Json, dialect: Dialect) -> bytes:
+    if ids := calls_in(message, dialect):
+        return xxh3_128_digest(wire.dumps(ids))
+    content = message.get("content")
+    said = content if isinstance(content, str) else "".join(str(block.get("text") or "") for block in objects(content))
+    return xxh3_128_digest(wire.dumps("".join(said.split())))

@@ -1,0 +1,60 @@
+"""A provider's error in the client's dialect. Clients compact only on their own dialect's words for an overflow."""
+
+import re
+from typing import Any
+
+from shared import wire
+from shared.dialects import ERROR_TYPES, Dialect, Refusal
+
+MAX_MESSAGE_CHARACTERS = 4000
+_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()} | {
+    "context_length_exceeded": 400,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+}
+_CODES = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|(prompt|input) is too long|maximum context length|range of input length"
+    r"|(exceeds?|longer than) .{0,30}context (limit|size|window|length)|context window exceeds"
+    r"|input token count .{0,20}exceeds|input tokens exceed|exceeded model token limit",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(r"(?:> |context (?:length|size)(?: is|:| of)? \(?|allowed \(|limit(?: of|:) )(\d{1,9})")
+_USED = re.compile(r"(?:too long: |resulted in |requested:? (?:about )?|(?:count|request|input) \(|has )(\d{1,9})")
+
+
+class ReplyFailed(Exception):
+    """An error as a provider sent it. Within a reply that began well, only the error itself tells its status."""
+
+    def __init__(self, body: Any, status: int | None = None) -> None:
+        body = body[0] if isinstance(body, list) and body else body  # Gemini's is in a list.
+        error = body.get("error") or body if isinstance(body, dict) else body
+        error = error if isinstance(error, dict) else {"message": error}
+        message = error.get("message") or error.get("detail") or "The provider gave no reason."
+        self.message = (message if isinstance(message, str) else wire.dumps_text(message))[:MAX_MESSAGE_CHARACTERS]
+        code = error.get("code")
+        self.code = code if isinstance(code, str) else None
+        numbered = code if isinstance(code, int) and 400 <= code < 600 else None
+        self.status = status or numbered or _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type")), 500)
+
+    def worded_for(self, client: Dialect) -> Refusal:
+        if self.status == 429 or not _OVERFLOW.search(f"{self.code} {self.message}"):
+            return Refusal(self.status, self.message, code=self.code or _CODES.get(self.status))
+        used, limit = _USED.search(self.message), _LIMIT.search(self.message)
+        if client == "messages":
+            words = "prompt is too long" + (f": {used[1]} tokens > {limit[1]} maximum" if used and limit else "")
+        else:
+            words = f"This model's maximum context length is {f'{limit[1]} tokens' if limit else 'exceeded'}."
+            words += f" However, your messages resulted in {used[1]} tokens." if used else ""
+        return Refusal(400, f"{words} ({self.message})", code="context_length_exceeded")
+
+
+def translate_error(status: int, body: bytes, source: Dialect, client: Dialect) -> tuple[int, bytes]:
+    if source == client:
+        return status, body
+    try:
+        error = wire.loads(body)
+    except (ValueError, RecursionError):
+        error = body.decode(errors="replace").strip()
+    refusal = ReplyFailed(error, status).worded_for(client)
+    return refusal.status, refusal.body(client)

@@ -1,0 +1,158 @@
+"""The least that must change, in the client's own dialect, for a target to take a request.
+
+Whatever needs no change stays the same object, and whatever is malformed is left for the provider to judge.
+"""
+
+import re
+from itertools import chain
+from typing import Any
+
+from shared import wire
+from shared.dialects import HISTORY_FIELDS
+from shared.providers import Feature
+from shared.request import Part, Request
+from shared.wire import Json
+from workers.pipeline.translate import call_ids
+from workers.pipeline.translate.echo import SIGNED
+from workers.pipeline.translate.rules import Ineligible, Rules, located, objects, reading
+
+# Its settings, rather than the whole line, since a proxy may have joined it to the next block.
+_ATTRIBUTION = re.compile(r"^x-anthropic-billing-header:(?:(?: *[\w-]+=[^;\s]*;?)+ *|.*)[\r\n]*", re.MULTILINE)
+_MEDIA: dict[str, Feature] = {
+    **dict.fromkeys(("image", "image_url", "input_image"), "images"),
+    **dict.fromkeys(("document", "file", "input_file"), "documents"),
+}
+_SCHEMA_FIELDS = ("output_config", "output_format", "response_format", "text")
+
+
+def fields(request: Request, rules: Rules) -> Request:
+    if rules.lacks:
+        _check_fields(request, rules)
+    name = "instructions" if request.dialect == "responses" else "system"
+    if rules.takes_attribution or not (system := request.fields.get(name)):
+        return request
+    cleaned = system.derive(_system)
+    if cleaned is None:
+        return request
+    return request.setting(**{name: cleaned}) if cleaned.value else request.without(name)
+
+
+def _check_fields(request: Request, rules: Rules) -> None:
+    for name in _SCHEMA_FIELDS:
+        if isinstance(value := request.get(name), dict):
+            form = value.get("format", value)
+            if isinstance(form, dict) and form.get("type") == "json_schema":
+                with reading(name):
+                    rules.require("output_schema")
+    if "server_tools" in rules.lacks and request.dialect == "messages":
+        refuse_server_tools(request.get("tools"))
+
+
+def refuse_server_tools(tools: Any) -> None:
+    for index, tool in enumerate(objects(tools)):
+        if tool.get("type") not in (None, "custom"):
+            raise Ineligible(f"tools[{index}] is a server tool ({tool['type']})")
+
+
+def _system(system: Part) -> Part | None:
+    cleaned = _unattributed(system.value)
+    return None if cleaned == system.value else Part(cleaned)
+
+
+def _unattributed(content: Any) -> Any:
+    """Claude Code's attribution line differs between conversations, so it spoils any cache that reads it."""
+    if isinstance(content, str):
+        return _ATTRIBUTION.sub("", content)
+    if not isinstance(content, list):
+        return content
+    cleaned = []
+    for block in content:
+        said = block.get("text") if isinstance(block, dict) else None
+        if not isinstance(said, str) or (rest := _unattributed(said)) == said:
+            cleaned.append(block)
+        elif rest.strip():
+            cleaned.append(block | {"text": rest})
+    return cleaned
+
+
+def turns(request: Request, rules: Rules) -> list[Part | None]:
+    """One for each of the client's turns: None where nothing is left of it."""
+    try:
+        fitted = [turn.derive(_turn, rules) for turn in request.turns]
+    except Ineligible:
+        for index, turn in enumerate(request.turns):
+            try:
+                turn.derive(_turn, rules)
+            except Ineligible as fault:
+                raise located(fault, f"{HISTORY_FIELDS[request.dialect]}[{index}]") from None
+    result: list[Part | None] = list(request.turns)
+    ids: list[str] = []
+    for index, (changed, part, calls) in enumerate(fitted):
+        ids += calls
+        if changed:
+            result[index] = part
+    if rules.call_ids and len(set(ids)) < len(ids):
+        return call_ids.without_duplicates(result, rules)
+    return result
+
+
+def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]:
+    """Whether the turn changes, what to, and its calls' ids. A part that held itself would be slow to free."""
+    message = turn.value
+    if not isinstance(message, dict):
+        return False, None, ()
+    _check_media(message, rules)
+    content = message.get("content")
+    if message.get("role") in ("system", "developer") and not rules.takes_attribution:
+        content = _unattributed(content)
+    elif rules.client == rules.target == "messages" and isinstance(content, list):
+        content = [block for block in content if not _is_foreign_thinking(block, rules)]
+    if content != message.get("content"):
+        if not content:
+            return True, None, ()
+        message = message | {"content": content}
+    if rules.client == rules.target == "chat" and message.get("role") == "assistant":
+        message = with_placeholders(_without_foreign_fields(message, rules), rules)
+    message = call_ids.renamed(message, rules.client, lambda call_id: call_ids.acceptable(call_id, rules))
+    changed = message is not turn.value
+    return changed, Part(message) if changed else None, call_ids.calls_in(message, rules.client)
+
+
+def _check_media(message: Json, rules: Rules) -> None:
+    outer = objects(message.get("content")) + objects(message.get("output"))
+    for block in chain(outer, *(objects(block.get("content")) for block in outer)):
+        source = block.get("source")
+        is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
+        if (feature := _MEDIA.get(str(block.get("type")))) and not is_text:
+            rules.require(feature)
+
+
+def _is_foreign_thinking(block: Any, rules: Rules) -> bool:
+    if not isinstance(block, dict) or block.get("type") != "thinking":
+        return False
+    signature = str(block.get("signature") or "")
+    return signature.startswith(SIGNED) or bool(
+        rules.foreign_signatures and rules.foreign_signatures.fullmatch(signature)
+    )
+
+
+def _without_foreign_fields(message: Json, rules: Rules) -> Json:
+    def cleaned(holder: Json) -> Json:
+        return {key: value for key, value in holder.items() if key not in rules.foreign_fields}
+
+    calls = objects(message.get("tool_calls"))
+    if rules.foreign_fields.isdisjoint(chain(message, *calls)):
+        return message
+    return cleaned(message) | ({"tool_calls": list(map(cleaned, calls))} if calls else {})
+
+
+def with_placeholders(message: Json, rules: Rules) -> Json:
+    """Some providers refuse calls that come without reasoning, as another provider's do."""
+    calls = objects(message.get("tool_calls"))
+    if not (calls and rules.placeholders):
+        return message
+    for_turn, for_call = wire.loads(rules.placeholders)
+    missing = {key: value for key, value in for_turn.items() if message.get(key) is None}
+    if unsigned := {key: value for key, value in for_call.items() if calls[0].get(key) is None}:
+        missing["tool_calls"] = [calls[0] | unsigned, *calls[1:]]
+    return message | missing if missing else message
