@@ -32,10 +32,22 @@ _numbers = itertools.count()
 def record(**changes):
     number = next(_numbers)
     usual = {
-        **{"id": f"attempt-{number}", "request_id": f"kedge-{number}", "at": time.time(), "tenant": "default"},
-        **{"conversation": "talk", "dialect": "messages", "shape": "with-tools", "tool_count": 3, "model": "sonnet"},
-        **{"provider": "anthropic", "target_model": "claude-sonnet", "outcome": "ok", "status": 200},
-        **{"tokens": Tokens(input=10, cache_read=70, cache_write=20, output=5), "cost_usd": 0.1, "baseline_usd": 0.3},
+        "id": f"attempt-{number}",
+        "request_id": f"kedge-{number}",
+        "at": time.time(),
+        "tenant": "default",
+        "conversation": "talk",
+        "dialect": "messages",
+        "shape": "with-tools",
+        "tool_count": 3,
+        "model": "sonnet",
+        "provider": "anthropic",
+        "target_model": "claude-sonnet",
+        "outcome": "ok",
+        "status": 200,
+        "tokens": Tokens(input=10, cache_read=70, cache_write=20, output=5),
+        "cost_usd": 0.1,
+        "baseline_usd": 0.3,
     }
     return Record(**usual | changes)
 

@@ -26,10 +26,23 @@ async def test_a_row_holds_the_sums_of_its_attempts(site):
 
     assert datetime.fromisoformat(rows["with-tools"].pop("last_at")).timestamp() == at
     assert rows["with-tools"] == {
-        **{"key": "with-tools", "requests": 3, "failed": 1, "cancelled": 1, "hit_rate": 0.7},
-        **{"input_tokens": 20, "cache_read_tokens": 140, "cache_write_tokens": 40, "output_tokens": 10},
-        **{"cost_usd": 0.3, "baseline_usd": 0.6, "savings_usd": 0.3},
-        **{"misses": 1, "miss_tokens": 20, "miss_cost_usd": 0.05, "unpriced_requests": 0, "unreported_requests": 0},
+        "key": "with-tools",
+        "requests": 3,
+        "failed": 1,
+        "cancelled": 1,
+        "hit_rate": 0.7,
+        "input_tokens": 20,
+        "cache_read_tokens": 140,
+        "cache_write_tokens": 40,
+        "output_tokens": 10,
+        "cost_usd": 0.3,
+        "baseline_usd": 0.6,
+        "savings_usd": 0.3,
+        "misses": 1,
+        "miss_tokens": 20,
+        "miss_cost_usd": 0.05,
+        "unpriced_requests": 0,
+        "unreported_requests": 0,
     }
     assert rows["keep-warm"]["savings_usd"] == -0.1
 

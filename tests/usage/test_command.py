@@ -1,0 +1,57 @@
+import asyncio
+import json
+import re
+
+from click.testing import CliRunner
+
+from kedge.usage import usage
+from tests.fleet import free_port
+from tests.usage.conftest import record
+
+
+async def run(*arguments, **env):
+    return await asyncio.to_thread(CliRunner().invoke, usage, arguments, env=env)
+
+
+async def test_the_table_shows_each_row_and_the_total(site):
+    await site.count(record(), record(shape="keep-warm", baseline_usd=0.0), record(shape="no-tools", cost_usd=None))
+    result = await run("--url", f"{site.url}/v1/")
+    lines = {line.split()[0]: " ".join(line.split()[1:]) for line in result.output.splitlines() if line.strip()}
+
+    assert lines["with-tools"] == "1 0 10 70 20 5 70.0% $0.1000 $0.2000 0 $0.00"
+    assert "-$0.1000" in lines["keep-warm"]
+    assert "unknown unknown" in lines["no-tools"]
+    assert lines["Total"] == "3 0 30 210 60 15 70.0% >$0.2000 $0.1000 0 $0.00"
+    assert "no known price" in result.output
+
+
+async def test_names_reach_the_terminal_as_plain_text(site):
+    await site.count(record(model="[red]a[/b]:smile:\x1b[2J\x9b\u202e\n"))
+
+    assert r"[red]a[/b]:smile:\x1b[2J\x9b\u202e\n" in (await run("--url", site.url, "--group-by", "model")).output
+    for form in ("table", "csv", "json"):
+        result = await run("--url", site.url, "--group-by", "model", "--format", form)
+        assert "[red]a" in result.output
+        assert not re.search("[\x1b\x9b\u202e]", result.output)
+
+
+async def test_the_key_and_address_come_from_the_environment(team):
+    await team.count(record(tenant="red"), record(tenant="blue"))
+    result = await run("--format", "json", "--group-by", "tenant", KEDGE_URL=team.url, KEDGE_KEY="kedge_red\r\n")
+
+    assert [row["key"] for row in json.loads(result.output)["rows"]] == ["red"]
+    assert "No usage for" in (await run("--url", team.url, "--key", "kedge_red", "--period", "yesterday")).output
+
+
+async def test_each_failure_says_what_to_do(team):
+    for arguments, advice in (
+        (["--url", team.url], "--key"),
+        (["--url", team.url, "--key", "kedge_red", "--period", "week"], "yesterday, 7d"),
+        (["--url", team.url, "--key", "kedge_red", "--tenant", "blue"], "admin key"),
+        (["--url", f"127.0.0.1:{free_port()}"], "kedge up"),
+        (["--url", "http://"], "--url"),
+        (["--url", f"{team.url}/dashboard?"], "Is it Kedge's address?"),
+    ):
+        result = await run(*arguments)
+        assert result.exit_code == 1
+        assert advice in result.output
