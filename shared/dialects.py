@@ -48,6 +48,14 @@ def error_event(dialect: Dialect, status: int, message: str, code: str | None = 
     return sse.named(body) if dialect == "messages" else sse.unnamed(body)
 
 
+def error_message(body: bytes) -> str:
+    """The message in an error body of any dialect, or else the start of the body."""
+    try:
+        return str(wire.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return body[:1000].decode(errors="replace")
+
+
 class Refusal(Exception):
     """A call that Kedge itself turns down. The message says what to do next."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import hiredis
@@ -16,6 +17,7 @@ TIMEOUT_SECONDS = 3.0
 
 Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 def refusal_for(fault: RedisError) -> Refusal:
@@ -45,7 +47,7 @@ class Store:
     def connection(self) -> AbstractConnection:
         """A connection of the caller's own, who sets the timeouts on it."""
         pool = self.client.connection_pool
-        settings = pool.connection_kwargs | {"socket_timeout": None, "socket_read_size": 1 << 18}
+        settings: dict[str, Any] = pool.connection_kwargs | {"socket_timeout": None, "socket_read_size": 1 << 18}
         connection: AbstractConnection = pool.connection_class(**settings)
         return connection
 
@@ -95,7 +97,7 @@ async def exchange(connection: AbstractConnection, commands: list[Command], seco
     results: list[Any] = []
     try:
         async with asyncio.timeout(seconds):
-            await connection.send_packed_command(b"".join(map(hiredis.pack_command, commands)), check_health=False)
+            await connection.send_packed_command(b"".join(map(_pack, commands)), check_health=False)
             for _ in commands:
                 try:
                     results.append(await connection.read_response())

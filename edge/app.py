@@ -1,0 +1,37 @@
+"""The edge process."""
+
+from aiohttp import web
+
+from edge import dashboard
+from edge.calls import Calls
+from edge.dispatch import Dispatcher
+from edge.fleet_metrics import FleetMetrics
+from shared import access, role
+from shared.protocol import AnyNote, Metrics
+from shared.role import Process
+from shared.usage import routes as usage
+
+
+async def serve(process: Process) -> None:
+    dispatcher, fleet_metrics = Dispatcher(process), FleetMetrics(process)
+
+    def on_note(note: AnyNote) -> None:
+        if isinstance(note, Metrics):
+            fleet_metrics.on_note(note)
+        else:
+            dispatcher.on_note(note)
+
+    process.post.on_note, process.post.on_gone = on_note, dispatcher.on_gone
+    app = access.application(process.config)
+    role.add_probes(app, dispatcher.has_worker)
+    app.add_routes([web.get("/metrics", fleet_metrics.handle), web.get("/api/hello", _hello)])
+    Calls(process, dispatcher).add_routes(app)
+    usage.add_routes(app, process)
+    dashboard.add_routes(app)
+    async with role.background(dispatcher.watch()), role.listening(app, process):
+        await process.stopping.wait()
+
+
+async def _hello(_: web.Request) -> web.Response:
+    """Claude Code's check of the connection."""
+    return web.Response()

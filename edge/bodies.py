@@ -1,0 +1,57 @@
+"""Reads request bodies, within a limit on each and on the large ones together."""
+
+import asyncio
+import contextlib
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from shared.allowance import Allowance
+from shared.config import Limits
+from shared.dialects import Refusal, unavailable
+from shared.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
+
+
+class Bodies:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._large = Allowance(int(limits.large_bodies_mb * 2**20))
+
+    async def read(self, request: web.Request, held: contextlib.ExitStack) -> bytes:
+        """The inflated body. A large one counts against the allowance until `held` is closed."""
+        if request.content_type != "application/json":
+            raise Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
+        _check_size(request.content_length or 0)
+        plain = "content-encoding" not in request.headers
+        most = (plain and request.content_length) or MAX_BODY_BYTES
+        pieces, size, counted = [], 0, False
+        while piece := await self._next_piece(request):
+            pieces.append(piece)
+            size += len(piece)
+            _check_size(size)
+            if size > LARGE_BODY_BYTES and not counted:
+                await self._take_turn(most)
+                held.callback(self._large.give, most)
+                counted = True
+        return b"".join(pieces)
+
+    async def _next_piece(self, request: web.Request) -> bytes:
+        try:
+            async with asyncio.timeout(self._limits.slow_client_seconds):
+                return await request.content.readany()
+        except TimeoutError:
+            raise Refusal(408, "The request body stopped arriving.") from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise Refusal(400, "The body is cut short, or does not match its content-encoding.") from None
+
+    async def _take_turn(self, size: int) -> None:
+        try:
+            async with asyncio.timeout(self._limits.queue_wait_seconds):
+                await self._large.take(size)
+        except TimeoutError:
+            raise unavailable("Kedge is holding as many large requests as it may.") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise Refusal(413, f"The request is larger than {MAX_BODY_BYTES >> 20} MB.", code="request_too_large")

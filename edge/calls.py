@@ -1,0 +1,90 @@
+"""The model routes. The body stays opaque here: the worker parses it, once."""
+
+import contextlib
+import time
+from functools import partial
+
+import structlog
+from aiohttp import web
+from prometheus_client import Counter
+
+from edge import rate
+from edge.bodies import Bodies
+from edge.dispatch import Call, Dispatcher
+from edge.relay import Relay
+from shared.access import CALLER, REQUEST_ID, dialect_of
+from shared.dialects import ROUTES, Dialect, Refusal
+from shared.protocol import Envelope
+from shared.role import Process
+
+REQUESTS = Counter("kedge_requests", "Model requests, by the status that they got.", ["tenant", "dialect", "status"])
+# These describe the connection to the edge, not the request.
+_LOCAL_HEADERS = (
+    *("host", "connection", "keep-alive", "upgrade", "transfer-encoding", "trailer", "expect", "cookie", "origin"),
+    *("content-", "accept-encoding", "proxy-", "forwarded", "x-forwarded-", "x-real-ip", "sec-"),
+)
+log = structlog.get_logger()
+
+
+def envelope_of(request: web.Request, dialect: Dialect, action: str = "") -> Envelope:
+    caller = request[CALLER]
+    headers = {
+        name: ",".join(request.headers.getall(name))
+        for name in map(str.lower, request.headers)
+        if not name.startswith(_LOCAL_HEADERS) and name not in caller.key_headers
+    }
+    headers = {name: value for name, value in headers.items() if value.isprintable()}
+    query = request.rel_url.raw_query_string
+    return Envelope(request[REQUEST_ID], caller.tenant, dialect, action, query if query.isprintable() else "", headers)
+
+
+class Calls:
+    def __init__(self, process: Process, dispatcher: Dispatcher) -> None:
+        self._process, self._dispatcher = process, dispatcher
+        self._bodies = Bodies(process.config.limits)
+
+    def add_routes(self, app: web.Application) -> None:
+        for path in ROUTES.values():
+            app.add_routes([web.post(path, partial(self._call, "")), web.get(path, _decline_websocket)])
+        app.router.add_post("/v1/messages/count_tokens", partial(self._call, "count_tokens"))
+        app.router.add_post("/v1/responses/compact", partial(self._call, "compact"))
+        app.router.add_get("/v1/models", self._models)
+
+    async def _call(self, action: str, request: web.Request) -> web.StreamResponse:
+        envelope, began = envelope_of(request, dialect_of(request), action), time.monotonic()
+        status = 499  # As proxies log a client that hangs up.
+        try:
+            await rate.take(self._process, envelope.tenant)
+            with contextlib.ExitStack() as held:
+                call = Call(envelope, b"" if action == "models" else await self._bodies.read(request, held), held.close)
+                async with self._dispatcher.running(call):
+                    response = await Relay(request, self._dispatcher, call, self._process.config.limits).respond()
+            status = response.status
+            return response
+        except Exception as fault:
+            status = fault.status if isinstance(fault, Refusal) else 503
+            raise
+        finally:
+            REQUESTS.labels(envelope.tenant, envelope.dialect, status).inc()
+            took = round(time.monotonic() - began, 3)
+            log.info("request", request_id=envelope.request_id, tenant=envelope.tenant, status=status, seconds=took)
+
+    async def _models(self, request: web.Request) -> web.StreamResponse:
+        """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""
+        config = self._process.config
+        tenant = config.tenant(request[CALLER].tenant)
+        if not config.models and "*" in tenant.models:
+            return await self._call("models", request)
+        names = [name for name in dict.fromkeys([*config.models, *tenant.models]) if "*" not in name]
+        names = list(filter(tenant.allows, names))
+        facts = {"type": "model", "object": "model", "owned_by": "kedge", "created": 0}
+        facts |= {"created_at": "1970-01-01T00:00:00Z"}
+        page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
+        models = [{"id": name, "display_name": name} | facts for name in names]
+        return web.json_response({"object": "list", "data": models} | page)
+
+
+async def _decline_websocket(request: web.Request) -> web.Response:
+    if "upgrade" in request.headers:
+        raise Refusal(426, "Kedge does not speak WebSocket. Use POST.")  # On a 426, Codex falls back at once.
+    raise Refusal(405, f"Use POST for {request.path}.")

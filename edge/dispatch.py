@@ -1,0 +1,183 @@
+"""The edge's side of the queue: it puts out a ticket, hands the body to the worker that claims it, and takes frames."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable
+
+import msgspec
+import structlog
+from prometheus_client import Counter, Gauge
+from redis.exceptions import RedisError
+
+from shared import keys, protocol
+from shared.dialects import Refusal, unavailable
+from shared.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Taken, Ticket
+from shared.role import Process
+from shared.store import Script
+
+MOST_QUEUEINGS = 3  # A request that kills its worker must not kill them all.
+IN_FLIGHT = Gauge("kedge_edge_calls_in_flight", "Calls that this edge has queued or is relaying.")
+REQUEUED = Counter("kedge_requeued", "Calls queued again because their worker died before it called a provider.")
+BROKEN = Counter("kedge_broken_replies", "Replies that Kedge had to end with an error.", ["reason"])
+NO_WORKER = "No Kedge worker is running."
+log = structlog.get_logger()
+
+_ENQUEUE = Script("""
+if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
+if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[2]) then return 1 end
+return redis.call('XADD', KEYS[1], '*', 'ticket', ARGV[1])
+""")
+
+
+class Call:
+    def __init__(self, envelope: Envelope, body: bytes, release: Callable[[], None]) -> None:
+        self.envelope, self.body = envelope, body
+        self.release = release  # Called once the body is no longer held.
+        self.id = self.worker = ""
+        self.entry = b""  # Its ticket's place in the stream.
+        self.queueings = 0
+        self.heard = 0.0
+        self.started = self.stream = False
+        self.received = 0
+        self.untold = 0  # Bytes taken since the worker was last told.
+        self.frames: deque[Frame] = deque()
+        self.ended = False
+        self.fault: Refusal | None = None
+        self.changed = asyncio.Event()
+
+    def fail(self, reason: str, refusal: Refusal) -> None:
+        if not (self.ended or self.fault):
+            BROKEN.labels(reason).inc()
+            log.warning("broken reply", request_id=self.envelope.request_id, reason=reason)
+            self.fault = refusal
+            self.changed.set()
+
+
+class Dispatcher:
+    def __init__(self, process: Process) -> None:
+        self._store, self._post, self._limits = process.store, process.post, process.config.limits
+        self._calls: dict[str, Call] = {}
+        IN_FLIGHT.set_function(lambda: len(self._calls))
+
+    @contextlib.asynccontextmanager
+    async def running(self, call: Call) -> AsyncIterator[None]:
+        """Queue a call. Leaving the block before its last frame cancels it."""
+        try:
+            await self._enqueue(call)
+            yield
+        finally:
+            self.cancel(call)
+
+    def cancel(self, call: Call) -> None:
+        if not self._calls.pop(call.id, None) or call.ended:
+            return
+        if call.worker:
+            self._post.send(call.worker, Cancel(call.id, self._post.name))
+        elif call.entry:
+            self._store.tell("XDEL", keys.TICKETS, call.entry)
+
+    async def next_frame(self, call: Call, seconds: float) -> Frame | None:
+        """The next frame, or None after that long without one. Raises `Refusal` if the reply cannot go on."""
+        while not call.frames:
+            if call.fault:
+                raise call.fault
+            if not call.id:
+                await self._enqueue(call)
+                continue
+            call.changed.clear()
+            try:
+                async with asyncio.timeout(seconds):
+                    await call.changed.wait()
+            except TimeoutError:
+                return None
+        frame = call.frames.popleft()
+        call.untold += len(frame.data)
+        if call.untold >= protocol.WINDOW_BYTES // 4 and not call.ended:
+            self._post.send(call.worker, Taken(call.id, self._post.name, call.untold))
+            call.untold = 0
+        return frame
+
+    async def has_worker(self) -> bool:
+        with contextlib.suppress(RedisError):
+            return self._post.listening.is_set() and bool(await self._store.ask("EXISTS", keys.WORKER_ALIVE))
+        return False
+
+    def on_note(self, note: AnyNote) -> None:
+        if isinstance(note, Alive):
+            for name in note.calls:
+                self._heard_of(name, note.sender)
+            return
+        if isinstance(note, Pull) and (call := self._calls.get(note.call)):
+            call.worker = call.worker or note.sender
+        if not (call := self._heard_of(note.call, note.sender)):
+            return
+        if isinstance(note, Pull):
+            pieces = [protocol.piece(call.body, index) for index in note.pieces]
+            self._post.send(call.worker, Pieces(call.id, self._post.name, call.envelope, pieces))
+        elif isinstance(note, Started):
+            call.started, call.stream, call.body = True, note.stream, b""
+            call.release()
+        elif isinstance(note, Frame) and note.number != call.received:
+            call.fail("gap", unavailable("Part of the reply was lost inside Kedge."))
+        elif isinstance(note, Frame):
+            call.received, call.ended = call.received + 1, note.last
+            call.frames.append(note)
+            call.changed.set()
+
+    def on_gone(self, worker: str) -> None:
+        # Its last notes come by another connection, and may be just behind this news.
+        asyncio.get_running_loop().call_later(0.1, self._abandon, worker)
+
+    async def watch(self) -> None:
+        """End the calls that nobody will answer, and tell each worker which of its calls are still wanted."""
+        while True:
+            await asyncio.sleep(protocol.BEAT_SECONDS)
+            has_worker = all(call.worker for call in self._calls.values()) or await self.has_worker()
+            wanted, now = defaultdict(list), time.monotonic()
+            for call in self._calls.values():
+                if call.worker:
+                    wanted[call.worker].append(call.id)
+                    if now - call.heard > protocol.SILENCE_SECONDS:
+                        call.fail("silence", unavailable("Kedge lost touch with the worker that ran this call."))
+                elif not has_worker:
+                    call.fail("no-worker", unavailable(NO_WORKER))
+                elif now - call.heard > self._limits.queue_wait_seconds:
+                    call.fail("queue-wait", unavailable("Every Kedge worker is busy."))
+            for worker, names in wanted.items():
+                self._post.send(worker, Alive("", self._post.name, names))
+
+    async def _enqueue(self, call: Call) -> None:
+        if not self._post.listening.is_set():
+            raise unavailable("Kedge cannot use its Redis.")
+        call.id, call.heard, call.queueings = secrets.token_hex(8), time.monotonic(), call.queueings + 1
+        self._calls[call.id] = call
+        pieces, tenant = protocol.piece_digests(call.body), call.envelope.tenant
+        ticket = Ticket(protocol.VERSION, call.id, self._post.name, tenant, len(call.body), pieces, time.time())
+        names = [keys.TICKETS, keys.WORKER_ALIVE]
+        entry = await self._store.run(_ENQUEUE, names, msgspec.msgpack.encode(ticket), self._limits.queue_length)
+        if isinstance(entry, int):
+            raise unavailable("Kedge's queue is full." if entry else NO_WORKER)
+        call.entry = entry
+
+    def _heard_of(self, name: str, worker: str) -> Call | None:
+        """The call, if it is this worker's to run. Otherwise the worker is told to stop."""
+        call = self._calls.get(name)
+        if call and call.worker == worker:
+            call.heard = time.monotonic()
+            return call
+        if not call or call.worker:
+            self._post.send(worker, Cancel(name, self._post.name))
+        return None
+
+    def _abandon(self, worker: str) -> None:
+        for call in [call for call in self._calls.values() if call.worker == worker and not call.ended]:
+            if call.started or call.received or call.queueings >= MOST_QUEUEINGS:
+                call.fail("dead-worker", unavailable("The Kedge worker that ran this call has stopped."))
+            else:
+                REQUEUED.inc()
+                del self._calls[call.id]
+                call.id = call.worker = ""
+                call.changed.set()

@@ -1,0 +1,69 @@
+"""`/metrics`: every process's metrics, gathered over pub/sub at the time of asking."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aiohttp import web
+from prometheus_client import Gauge, generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.parser import text_string_to_metric_families
+from redis.exceptions import RedisError
+
+from shared import keys, metrics
+from shared.access import CALLER, Caller, own_metrics
+from shared.protocol import Metrics, Scrape
+from shared.role import Process
+
+WAIT_SECONDS = 2
+QUEUE_DEPTH = Gauge("kedge_queue_depth", "Calls that wait for a worker, in the whole fleet.")
+
+
+class FleetMetrics:
+    def __init__(self, process: Process) -> None:
+        self._store, self._post = process.store, process.post
+        self._answers: dict[str, asyncio.Queue[Metrics]] = {}
+
+    async def handle(self, request: web.Request) -> web.Response:
+        with contextlib.suppress(RedisError):
+            QUEUE_DEPTH.set(await self._store.ask("XLEN", keys.TICKETS))
+        if request.query.get("scope") == "process":
+            return await own_metrics(request)
+        merged = _Merged(await self._gather(), request[CALLER])
+        return web.Response(body=generate_latest(merged), headers={"content-type": metrics.CONTENT_TYPE})
+
+    def on_note(self, note: Metrics) -> None:
+        if answers := self._answers.get(note.call):
+            answers.put_nowait(note)
+
+    async def _gather(self) -> dict[str, str]:
+        name, texts = secrets.token_hex(8), {}
+        answers = self._answers[name] = asyncio.Queue()
+        try:
+            with contextlib.suppress(RedisError, TimeoutError):
+                async with asyncio.timeout(WAIT_SECONDS):
+                    for _ in range(await self._post.broadcast(Scrape(name, self._post.name))):
+                        note = await answers.get()
+                        texts[note.sender] = note.text
+        finally:
+            del self._answers[name]
+        return texts or {self._post.name: metrics.exposition()}
+
+
+@dataclass(frozen=True)
+class _Merged:
+    texts: dict[str, str]  # By process.
+    caller: Caller
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for process, text in sorted(self.texts.items()):
+            origin = {"role": process.partition("-")[0], "process": process}
+            for family in text_string_to_metric_families(text):
+                into = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    if self.caller.admin or sample.labels.get("tenant") == self.caller.tenant:
+                        into.add_sample(sample.name, sample.labels | origin, sample.value)
+        return merged.values()

@@ -1,0 +1,175 @@
+"""One request to one provider: send it, pass the reply on, and store what it taught."""
+
+from urllib.parse import quote
+
+from shared import sse, wire
+from shared.dialects import error_event, error_message
+from shared.usage.record import Tokens
+from workers.keep_warm import KeepWarm
+from workers.meter import Outcome, record_of
+from workers.pipeline.call import Call
+from workers.pipeline.plan import Plan
+from workers.pipeline.replies import Reading
+from workers.pipeline.settle import cached_tokens, next_trail
+from workers.pipeline.text_only import TextOnly
+from workers.pipeline.trail import Trail
+from workers.pipeline.translate import Reply
+from workers.services import Services
+from workers.sink import JSON, Sink
+from workers.state.budgets import Hold
+from workers.upstream import Answer, Failure
+
+MOST_EVENT_BYTES = 24 << 20
+# What reading a reply that is not of its dialect can raise.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Wordless(Exception):
+    """A call with restored tools was answered with no text. The client has seen nothing of that."""
+
+
+def route_headers(plan: Plan, reason: str) -> dict[str, str]:
+    told = {"x-kedge-target": plan.target.name, "x-kedge-route": reason, "x-kedge-dropped": ", ".join(plan.dropped)}
+    return {name: quote(value[:1000], safe=" ,/:@[]", errors="replace") for name, value in told.items() if value}
+
+
+class Attempt:
+    def __init__(self, services: Services, call: Call, plan: Plan, *, is_extra: bool = False) -> None:
+        self._services, self._call, self._plan, self._is_extra = services, call, plan, is_extra
+        self._dialect, target = plan.request.dialect, plan.target
+        self.reading = Reading(self._dialect, target.provider)
+        self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
+        translates = self._dialect != call.envelope.dialect
+        self._reply = Reply(call.history.request, target.provider, target.model) if translates else None
+        options = call.history.request.get("stream_options")
+        self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
+        self.began = self._answered = services.clock()
+        self.status = 0
+        self.hold: Hold | None = None
+        self._head: dict[str, str] | None = {}  # The reply's headers, until they are sent.
+        self._leading: list[str] = []
+        self._is_settled = False
+
+    async def run(self, sink: Sink, reason: str, keep_warm: KeepWarm, patience: float) -> None:
+        """Raises `Failure` or `Wordless` only while the client has had no part of the reply."""
+        services, plan = self._services, self._plan
+        try:
+            await services.prefixes.take_turn(self._call, plan, patience, self._leading)
+            self.hold = await services.budgets.hold(self._call.envelope.tenant, plan)
+            await self._exchange(sink, reason, keep_warm)
+        finally:
+            services.prefixes.release(self._leading, plan, written=False)
+
+    async def _exchange(self, sink: Sink, reason: str, keep_warm: KeepWarm) -> None:
+        plan, body = self._plan, self._plan.request.encode()
+        self.began = self._services.clock()
+        try:
+            async with self._services.upstream.open(self._dialect, plan.url, plan.headers, body) as answer:
+                self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)
+                size, body = len(body), b""
+                ending = await self._read(answer, sink)
+                # The next call may come the moment that this one ends, so its state is stored first.
+                if trail := self.settle("failed" if self.reading.error else "ok"):
+                    keep_warm.hold(self._call, plan, trail, size)
+                await self._send(sink, ending, last=True)
+                await answer.finish()
+        except Failure as failure:
+            self.status = self.status or failure.status * failure.answered
+            self.settle("failed")
+            if self._head is not None:
+                raise
+            event = error_event(self._call.envelope.dialect, failure.status, error_message(failure.body))
+            await self._send(sink, event.encode(), last=True)
+        except Wordless:
+            self.settle("ok", leaves_trail=False)
+            raise
+        finally:
+            self.settle("cancelled")
+
+    async def _read(self, answer: Answer, sink: Sink) -> bytes:
+        """Pass on all of the reply but its end, which is returned."""
+        streams = self._plan.request.get("stream") and answer.content_type != JSON["content-type"]
+        self._head = (self._head or {}) | ({"content-type": "text/event-stream"} if streams else JSON)
+        try:
+            ending = await self._stream(answer, sink) if streams else self.whole(await answer.whole())
+        except MALFORMED:
+            raise Failure.of(self._dialect, 502, "The provider's reply is not valid in its dialect.") from None
+        if self._text_only and not self._text_only.spoke:
+            raise Wordless
+        return ending
+
+    def whole(self, body: bytes) -> bytes:
+        """Read a reply that was not streamed, and give it as the client should get it."""
+        reply = wire.loads(body)
+        self.reading.whole(reply)
+        self._begin()
+        if self._text_only:
+            reply = self._text_only.whole(reply)
+        if self._reply:
+            reply = self._reply.whole(reply)
+        return wire.dumps(reply) if self._text_only or self._reply else body
+
+    async def _stream(self, answer: Answer, sink: Sink) -> bytes:
+        reader, reading, begun = sse.Reader(), self.reading, False
+        while reader.held < MOST_EVENT_BYTES and (piece := await answer.piece()):
+            passed: list[sse.Event] = []
+            for event in reader.feed(piece):
+                reading.see(event)
+                if reading.error and (not begun or (self._text_only and not self._text_only.spoke)):
+                    raise Failure(reading.error, event.data, answer.headers)
+                if not begun and event.name != "ping":
+                    begun = True
+                    self._begin()
+                if begun:
+                    passed += self._for_client(event)
+                if reading.finished:
+                    return b"".join([event.encode() for event in passed])
+            if passed:
+                await self._send(sink, b"".join([event.encode() for event in passed]), last=False)
+        raise Failure.of(self._dialect, 502, "The provider's stream ended before the reply did.")
+
+    def _for_client(self, event: sse.Event) -> list[sse.Event]:
+        if self.reading.only_usage and self._hides_usage:
+            return []
+        events = self._text_only.feed(event) if self._text_only else [event]
+        return [out for event in events for out in self._reply.feed(event)] if self._reply else events
+
+    def _begin(self) -> None:
+        """The reply has begun, so what this call wrote can be read."""
+        self._answered = self._services.clock()
+        self._services.prefixes.release(self._leading, self._plan, written=True)
+
+    async def _send(self, sink: Sink, data: bytes, *, last: bool) -> None:
+        head, self._head = self._head, None
+        await sink.send(data, last=last, status=self.status if head else 0, headers=head)
+
+    def settle(self, outcome: Outcome, *, leaves_trail: bool = True) -> Trail | None:
+        """Meter the attempt, once, and store its trail. Nothing here waits, so a cancelled call is settled too."""
+        if self._is_settled:
+            return None
+        self._is_settled = True
+        services, call, plan, reading = self._services, self._call, self._plan, self.reading
+        record = record_of(
+            call, plan, reading, at=self.began, status=self.status, outcome=outcome, is_extra=self._is_extra
+        )
+        services.meter.add(record)
+        # A call cut off before its usage came was still billed, so a budget is charged for its prompt.
+        unreported = plan.target.cost(Tokens(input=round(call.tokens))) if record.cost_usd is None else None
+        services.budgets.settle(self.hold, record.cost_usd or unreported or 0)
+        if not leaves_trail or call.envelope.action or not (outcome == "ok" or reading.has_usage):
+            return None
+        tenant, target, trail = (
+            call.envelope.tenant,
+            plan.target,
+            next_trail(call, plan, reading, (self.began, self._answered)),
+        )
+        services.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
+        services.gaps.begin(tenant, trail)
+        services.keepsakes.keep_tools(call, target)
+        if cached_tokens(plan, reading, record.tokens):
+            services.prefixes.head_is_warm(tenant, plan, self.began)
+        if self._reply and self._reply.kept:
+            services.keepsakes.keep_reasoning(call, target, self._reply.identity, self._reply.kept)
+        if reading.id and (self._dialect == "responses" or plan.request.get("thread")):
+            services.keepsakes.keep_owner(tenant, reading.id, target)
+        return trail

@@ -1,0 +1,77 @@
+"""A call, with all that the worker loaded for it: what the stages after the anchor work from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from shared.protocol import Envelope
+from shared.request import Request
+from workers.pipeline.gaps import Gaps
+from workers.pipeline.history import History
+from workers.pipeline.lifetimes import Outlook
+from workers.pipeline.target import USUAL_RATIOS, Target
+from workers.pipeline.trail import Trail, Warmth
+
+_SUBSCRIPTION_SIGNS = ("sk-ant-oat", "Bearer eyJ")  # Claude's OAuth tokens, and ChatGPT's, which are JWTs.
+
+
+@dataclass(frozen=True)
+class Call:
+    envelope: Envelope
+    now: float
+    history: History  # As the client sent it.
+    anchored: Request  # With the ledger's edits.
+    saved: int  # Tokens that those take out, estimated.
+    is_known: bool  # Kedge has sent every answered part of this history before.
+    trail: Trail | None  # Of the call before this one.
+    gaps: Gaps
+    keep_warm: bool
+    heads: frozenset[str] = frozenset()  # Targets on which another conversation has warmed the tools and system prompt.
+    is_shared: bool = False  # A recent call had the same history up to the last block.
+    tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
+    owner: str | None = None  # The target that gave the reply which this request names.
+
+    @property
+    def betas(self) -> str:
+        return self.envelope.headers.get("anthropic-beta", "")
+
+    @cached_property
+    def extends(self) -> bool:
+        """Whether all of the last call's history is here unchanged."""
+        last = max(0, self.trail.blocks - 1) if self.trail else 0
+        return self.trail is not None and self.history.chain[last : last + 1] == [self.trail.end]
+
+    @property
+    def conversation(self) -> str:
+        if self.trail:
+            return self.trail.conversation
+        return self.history.chain[min(self.history.head, len(self.history.chain) - 1)][:8].hex()
+
+    @property
+    def is_one_off(self) -> bool:
+        return not self.trail and self.history.shape == "no-tools" and not self.history.is_partial
+
+    @property
+    def scale(self) -> float:
+        return self.trail.scale if self.trail else 1
+
+    @property
+    def tokens(self) -> float:
+        """The prompt's size as it is sent, estimated."""
+        return max(1, self.history.tokens - self.saved) * self.scale
+
+    def warmth(self, target: Target, toolset: bytes) -> Warmth | None:
+        """What the target may still hold of this conversation's messages, under these tools."""
+        last = self.trail.warmth.get(target.id) if self.trail and self.extends else None
+        return last if last and last.toolset == toolset and self.now < last.answered_at + last.ttl else None
+
+    def may_renew(self, target: Target) -> bool:
+        """Pings spend money unasked, and on a subscription they would spend its allowance."""
+        login = target.is_callers and "oauth" in self.betas
+        signs = any(sign in value for value in target.credential.values() for sign in _SUBSCRIPTION_SIGNS)
+        return self.keep_warm and not login and not signs
+
+    def outlook(self, target: Target, *, has_long: bool) -> Outlook:
+        provider, calls = target.provider, self.trail.calls + 1 if self.trail else 1
+        rates, long = target.rates(self.tokens) or USUAL_RATIOS, provider.long_cache_ttl_seconds if has_long else None
+        return Outlook(self.gaps, rates, provider.cache_ttl_seconds, long, calls, self.may_renew(target))

@@ -1,0 +1,25 @@
+"""The request that renews a cache entry and asks for no output."""
+
+from shared.request import Request
+from workers.pipeline.plan import Plan
+
+
+def ping(plan: Plan) -> Request | None:
+    """None where any change that silences the model would also miss the cache."""
+    request, prewarms = plan.request.without("stream", "stream_options"), plan.target.provider.prewarms
+    if request.dialect == "responses":
+        options = (request.get("prompt_cache_options") or {}) | {"prewarm": True}
+        return request.setting(prompt_cache_options=options) if prewarms else None
+    if request.dialect == "chat":
+        openai = plan.target.provider.markers.get("chat") == "prompt_cache_breakpoint"
+        limit = "max_completion_tokens" if openai or request.get("max_completion_tokens") else "max_tokens"
+        return request.without("max_tokens", "n").setting(**{limit: 1})
+    if _inner(request, "thinking", "type") == "enabled":
+        return None  # Its budget must stay below `max_tokens`, and the cache is keyed on the budget.
+    forced = _inner(request, "tool_choice", "type") in ("any", "tool") or _inner(request, "output_config", "format")
+    return request.setting(max_tokens=0 if prewarms and not forced else 1)
+
+
+def _inner(request: Request, name: str, key: str) -> object:
+    value = request.get(name)
+    return value.get(key) if isinstance(value, dict) else None

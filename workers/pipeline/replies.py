@@ -1,0 +1,120 @@
+"""Reads what Kedge needs from a reply as it passes: its usage, how it ended, and whether it did."""
+
+from typing import Any
+
+from shared import sse, wire
+from shared.dialects import ERROR_TYPES, Dialect
+from shared.providers import Provider
+from shared.usage.record import Tokens
+from shared.wire import Json
+
+_READS = {
+    "messages": ("usage.cache_read_input_tokens",),
+    "chat": ("usage.prompt_tokens_details.cached_tokens",),
+    "responses": ("usage.input_tokens_details.cached_tokens",),
+}
+_WRITES = {
+    "messages": ("usage.cache_creation_input_tokens",),
+    "chat": ("usage.prompt_tokens_details.cache_write_tokens",),
+    "responses": ("usage.input_tokens_details.cache_write_tokens",),
+}
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
+_STATUSES |= {"rate_limit_exceeded": 429, "insufficient_quota": 429, "context_length_exceeded": 400}
+
+
+class Reading:
+    def __init__(self, dialect: Dialect, provider: Provider) -> None:
+        self._dialect = dialect
+        self._reads = (*_READS[dialect], *provider.cache_read_fields)
+        self._writes = (*_WRITES[dialect], *provider.cache_write_fields)
+        self._reply: Json = {}  # Its top-level fields so far.
+        self._usage: Json = {}
+        self.calls_tools = False
+        self.finished = False
+        self.error: int | None = None  # The HTTP status that an error event stands for.
+        self.only_usage = False  # The last event was a Chat chunk with nothing else in it.
+
+    def see(self, event: sse.Event) -> None:
+        self.only_usage = False
+        if event.name == "content_block_delta" or event.name.endswith(".delta"):
+            return  # Most of any stream, and of no interest here.
+        if event.data.strip() == sse.DONE.data:
+            self.finished = True
+            return
+        try:
+            payload = wire.loads(event.data)
+        except (ValueError, RecursionError):
+            return
+        if not isinstance(payload, dict):
+            return
+        kind = payload.get("type")
+        if kind == "error" or payload.get("error"):
+            self.error = _status_of(payload["error"] if isinstance(payload.get("error"), dict) else payload)
+        self.finished = self.error is not None or kind in _LAST_EVENTS
+        self.only_usage = payload.get("choices") == [] and bool(payload.get("usage"))
+        self.whole(payload.get("message") or payload.get("response") or payload)
+
+    def whole(self, reply: Any) -> None:
+        if not isinstance(reply, dict):
+            return
+        self._reply |= reply
+        if isinstance(usage := reply.get("usage"), dict):
+            # Later counts are cumulative, and may be null.
+            self._usage |= {name: count for name, count in usage.items() if count is not None}
+        stops = [_at(reply, path) for path in ("stop_reason", "delta.stop_reason", "choices.0.finish_reason")]
+        last_item = str(_at(reply, "output.-1.type") or _at(reply, "item.type"))
+        self.calls_tools |= "tool_use" in stops or "tool_calls" in stops or last_item.endswith("_call")
+
+    @property
+    def id(self) -> str:
+        return str(self._reply.get("id") or "")
+
+    @property
+    def has_usage(self) -> bool:
+        return bool(self._usage)
+
+    @property
+    def reports_cache(self) -> bool:
+        return self._count(*self._reads, *self._writes) is not None
+
+    def tokens(self, *, long: bool) -> Tokens:
+        """`long` is the lifetime that was asked for; it counts where the reply does not split its writes."""
+        read, write = self._count(*self._reads) or 0, self._count(*self._writes) or 0
+        prompt = self._count("usage.input_tokens", "usage.prompt_tokens") or 0
+        output = self._count("usage.output_tokens", "usage.completion_tokens") or 0
+        written_long = self._count("usage.cache_creation.ephemeral_1h_input_tokens")
+        fresh = prompt if self._dialect == "messages" else max(0, prompt - read - write)
+        steps = self._usage.get("iterations")
+        for step in steps if isinstance(steps, list) else ():
+            if _at(step, "type") == "compaction":  # Billed, but left out of the totals.
+                names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+                extra = [_whole_number(step.get(name)) or 0 for name in names]
+                fresh, read, write, output = fresh + extra[0], read + extra[1], write + extra[2], output + extra[3]
+        return Tokens(fresh, read, write, min(write, write * long if written_long is None else written_long), output)
+
+    def _count(self, *paths: str) -> int | None:
+        reply = self._reply | {"usage": self._usage}
+        return next((count for path in paths if (count := _whole_number(_at(reply, path))) is not None), None)
+
+
+def _whole_number(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**40 else None
+
+
+def _at(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and value and step in ("0", "-1"):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def _status_of(error: Json) -> int:
+    code = error.get("code")
+    if type(code) is int and 400 <= code < 600:
+        return code
+    return _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type"))) or 500

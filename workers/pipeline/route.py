@@ -1,0 +1,79 @@
+"""Puts a model's targets in the order in which to try them, each with the reason for its place."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from shared.request import Part
+from workers.pipeline.call import Call
+from workers.pipeline.target import Target
+
+FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.
+USUAL_OUTPUT_TOKENS = 300
+USUAL_GROWTH_TOKENS = 1000
+
+
+class Choice(NamedTuple):
+    target: Target
+    reason: str
+
+
+def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collection[str]) -> list[Choice]:
+    if len(targets) == 1:
+        return [Choice(targets[0], "only-target")]
+    last = call.owner or (call.trail.target if call.trail else None)
+    if names_held_state(call):
+        return [Choice(next((target for target in targets if target.id == last), targets[0]), "provider-state")]
+    ranked = list(targets)
+    if routing == "least-cost":
+        costs = {target: expected_cost(call, target) for target in targets}
+        # Equal costs keep a conversation where it is: two credentials of one provider are two caches.
+        ranked.sort(key=lambda target: (costs[target], target.id != last))
+    fitting = [target for target in ranked if call.tokens <= (target.window or math.inf)]
+    # Where none fits, the largest gets to say so in its own words.
+    fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
+    first, *rest = sorted(fitting, key=lambda target: target.id in cooling)
+    reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
+    return [Choice(first, reason), *(Choice(target, "failover") for target in rest)]
+
+
+def expected_cost(call: Call, target: Target) -> float:
+    """This call, and those likely to follow it on the same target. An unknown price comes last."""
+    size, provider, trail = call.tokens, target.provider, call.trail
+    if not (rates := target.rates(size)):
+        return math.inf
+    caches = provider.automatic_cache or bool(provider.markers)
+    read, write = (rates.read, rates.write) if caches else (rates.input, rates.input)
+    warmth = call.warmth(target, trail.toolset if trail and not call.history.tools else call.history.toolset)
+    warm = float(call.history.sizes[call.history.head] * call.scale if target.id in call.heads else 0)
+    if warmth and call.now < warmth.used_at + warmth.ttl:
+        warm = min(warmth.tokens, size)
+    output = (trail.output if trail else USUAL_OUTPUT_TOKENS) * rates.output
+    if call.is_one_off:
+        return warm * read + (size - warm) * rates.input + output
+    ahead = max(FEWEST_CALLS_TO_COME, call.outlook(target, has_long=False).calls_to_come())
+    growth = min(size, USUAL_GROWTH_TOKENS)
+    later = ahead * ((size + growth * (ahead - 1) / 2) * read + growth * write + output)
+    return warm * read + (size - warm) * write + output + later
+
+
+def names_held_state(call: Call) -> bool:
+    """Whether the request names a response, thread, container, file or reasoning that one provider holds."""
+    request = call.history.request
+    if call.history.is_partial or request.get("thread") or request.get("container"):
+        return True
+    return any(part.derive(_names_state) for part in [*request.turns, request.fields.get("tools")] if part)
+
+
+def _names_state(part: Part) -> bool:
+    def names(value: Any) -> bool:
+        if isinstance(value, list):
+            return any(map(names, value))
+        if not isinstance(value, dict):
+            return False
+        held = any(value.get(name) for name in ("file_id", "vector_store_ids", "container"))
+        held = held or value.get("type") in ("item_reference", "compaction")
+        held = held or (value.get("type") == "reasoning" and bool(value.get("encrypted_content") or value.get("id")))
+        return held or any(names(value.get(name)) for name in ("content", "output", "source", "file"))
+
+    return names(part.value)

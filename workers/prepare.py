@@ -1,0 +1,121 @@
+"""The first half of a call: parse it, load its state, anchor it and route it."""
+
+import asyncio
+from dataclasses import replace
+
+from cachetools import LRUCache
+from prometheus_client import Counter
+
+from shared.dialects import Refusal
+from shared.protocol import Envelope
+from workers.pipeline import anchor, parse
+from workers.pipeline.anchor import LEVELS, Anchored, Known, Level, Policy
+from workers.pipeline.call import Call
+from workers.pipeline.history import History, check
+from workers.pipeline.parse import Parsed
+from workers.pipeline.plan import Choices, Plan, plan
+from workers.pipeline.route import Choice, route
+from workers.pipeline.target import Target
+from workers.pipeline.translate import keeps_state
+from workers.services import Services
+from workers.state import cooldowns
+
+COMPRESSION_HEADER = "x-kedge-compression"
+RESTORE_HEADER = "x-kedge-restore-tools"
+FAILURES = Counter("kedge_compressor_failures", "Tool results sent unedited because the compressor raised.")
+
+
+class Preparer:
+    def __init__(self, services: Services, default_level: Level) -> None:
+        self._services, self._level = services, services.config.compression.level or default_level
+        room = services.config.cache.history_memory_mb * 2**20
+        self._parsed: LRUCache[tuple[str, str, bytes], tuple[Parsed, int]] = LRUCache(room, getsizeof=lambda v: v[1])
+
+    def read(self, envelope: Envelope, body: bytes) -> History:
+        """Raises `Refusal` for a request that is not sound."""
+        names = [(envelope.tenant, envelope.dialect, handle) for handle in parse.handles(body, len(body))]
+        earlier = next((self._parsed[name][0] for name in names if name in self._parsed), None)
+        parsed = parse.parse(envelope.dialect, body, earlier)
+        check(parsed.request)
+        history = History(parsed.request)
+        if parsed.ends and len(body) < self._parsed.maxsize / 3:
+            for handle in parse.handles(body, parsed.ends[-1][0])[:1]:
+                self._parsed[envelope.tenant, envelope.dialect, handle] = parsed, len(body)
+        return history
+
+    async def prepare(
+        self, envelope: Envelope, history: History, *, in_batch: bool = False
+    ) -> tuple[Call, list[Choice]]:
+        """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
+        services, tenant, writes = self._services, envelope.tenant, envelope.action != "count_tokens"
+        targets = services.catalog.targets(envelope, history.request, in_batch=in_batch)
+        policy = self._policy(envelope, history)
+        known, trail, heads, cooling = await asyncio.gather(
+            services.ledger.read(tenant, history),
+            services.trails.find(tenant, history, moves_on=writes),
+            services.prefixes.warm_heads(tenant, history, targets),
+            cooldowns.cooling(services.store, targets),
+        )
+        is_known = all(index in known.entries for index in anchor.results(history) if index < history.answered)
+        if trail and writes:
+            services.gaps.end(tenant, trail)
+        anchored = await self._anchor(tenant, history, known, policy, writes=writes)
+        call = Call(
+            envelope=envelope,
+            now=services.clock(),
+            history=history,
+            anchored=anchored.request,
+            saved=anchored.saved,
+            is_known=is_known,
+            trail=trail,
+            gaps=await services.gaps.of(tenant),
+            keep_warm=services.config.cache.keep_warm,
+            heads=heads,
+        )
+        call = await self._with_rare_state(call, targets)
+        return call, route(call, targets, services.catalog.routing(history.request.get("model")), cooling)
+
+    async def plan(self, call: Call, target: Target, choices: Choices | None = None) -> Plan:
+        """Raises `Ineligible` if the target cannot express the request."""
+        choices = choices or Choices()
+        if call.trail and call.trail.drops_thinking:
+            choices = replace(choices, drop_thinking=True)
+        if keeps_state(call.envelope.dialect, target.provider):
+            choices = replace(choices, kept=await self._services.keepsakes.reasoning(call, target))
+        return plan(call, target, choices)
+
+    async def _anchor(self, tenant: str, history: History, known: Known, policy: Policy, *, writes: bool) -> Anchored:
+        while True:
+            anchored = anchor.anchor(history, known, policy)
+            FAILURES.inc(anchored.failures)
+            if not anchored.new or not writes:
+                return anchored
+            held = await self._services.ledger.write(tenant, history, anchored.new)
+            if held == anchored.new:
+                return anchored
+            known.entries.update(held)  # Another worker was first: go on from its edit.
+
+    def _policy(self, envelope: Envelope, history: History) -> Policy:
+        settings, asked = self._services.config.compression, envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
+        for level in LEVELS:
+            if level == asked.lower():
+                return Policy(
+                    anchor.level_for(history.request, self._level, level), settings.skip_tools, settings.read_tools
+                )
+        raise Refusal(400, f"{COMPRESSION_HEADER} must be one of {', '.join(LEVELS)}.")
+
+    async def _with_rare_state(self, call: Call, targets: tuple[Target, ...]) -> Call:
+        """What only some kinds of call need, and the rest should not wait for."""
+        services, tenant, history, provider = self._services, call.envelope.tenant, call.history, targets[0].provider
+        if history.is_partial and len(targets) > 1:
+            return replace(call, owner=await services.keepsakes.owner(tenant, history))
+        if call.envelope.action or history.shape == "with-tools":
+            return call
+        if call.trail and call.trail.toolset and call.extends and call.envelope.headers.get(RESTORE_HEADER) != "off":
+            return replace(call, tools=await services.keepsakes.tools(tenant, call.trail.toolset, targets))
+        stem = history.sizes[max(history.head, len(history.blocks) - 1)] - history.sizes[history.head]
+        if call.is_one_off and stem >= provider.min_prefix_tokens / 2:
+            return replace(
+                call, is_shared=await services.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
+            )
+        return call

@@ -1,0 +1,34 @@
+"""Where a call's reply goes: to an edge, or into memory."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from shared.dialects import Dialect, Refusal
+
+JSON = {"content-type": "application/json"}
+
+
+class Sink(Protocol):
+    def started(self, stream: bool) -> None:
+        """The request is sound, and a provider may be called."""
+
+    async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
+        """The next part of the reply. The first has the status and headers."""
+
+
+@dataclass
+class Collected:
+    status: int = 0
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytearray = field(default_factory=bytearray)
+
+    def started(self, stream: bool) -> None:
+        """Nobody waits to hear."""
+
+    async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
+        self.status, self.headers = self.status or status, self.headers or headers or {}
+        self.body += data
+
+
+async def refuse(sink: Sink, dialect: Dialect, refusal: Refusal) -> None:
+    await sink.send(refusal.body(dialect), last=True, status=refusal.status, headers=JSON | refusal.headers)

@@ -1,0 +1,79 @@
+"""Tenants' budgets. A call holds its worst-case price before it is sent, so racing calls cannot overspend."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from shared import keys
+from shared.config import Config
+from shared.dialects import Refusal
+from shared.store import Script, Store
+from workers.pipeline.plan import Plan
+
+NANO = 10**9  # Sums are kept in whole nanodollars.
+TOKENS_PER_ESTIMATED = 2  # The estimate is a token for four bytes; dense text has one for two.
+ASSUMED_OUTPUT_TOKENS = 8192  # Where a request sets no limit.
+
+# Gives 0 if the sum is now held; 1 if calls in flight leave no room; 2 if what was spent leaves none.
+_HOLD = Script("""
+local sums = redis.call('HMGET', KEYS[1], 'spent', 'held')
+local room = ARGV[2] - (sums[1] or 0) - ARGV[1]
+if room < 0 then return 2 end
+if room < tonumber(sums[2] or 0) then return 1 end
+redis.call('HINCRBY', KEYS[1], 'held', ARGV[1])
+redis.call('EXPIRE', KEYS[1], 70 * 86400)
+return 0
+""")
+
+
+class Hold(NamedTuple):
+    key: str
+    nanodollars: int
+
+
+class Budgets:
+    def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
+        self._config, self._store, self._clock = config, store, clock
+
+    async def hold(self, name: str, plan: Plan, output_tokens: int | None = None) -> Hold | None:
+        """None for a tenant with no budget. Raises `Refusal` if the call does not fit in it."""
+        tenant = self._config.tenant(name)
+        if tenant.budget_usd is None:
+            return None
+        if (worst := _worst_case(plan, output_tokens)) is None:
+            raise Refusal(403, f"Tenant {name} has a budget, so {plan.target.name} needs a price in Kedge's config.")
+        now = datetime.fromtimestamp(self._clock(), self._config.usage.timezone)
+        start = now.replace(hour=0, minute=0, second=0, microsecond=0)
+        end = start + timedelta(days=1)
+        if tenant.budget_period == "month":
+            start, end = start.replace(day=1), (start.replace(day=1) + timedelta(days=32)).replace(day=1)
+        hold = Hold(keys.of_tenant(name, "budget", f"{tenant.budget_period}:{start:%F}"), math.ceil(worst * NANO))
+        verdict = await self._store.run(_HOLD, [hold.key], hold.nanodollars, round(tenant.budget_usd * NANO))
+        if not verdict:
+            return hold
+        reason = (
+            f"This call could cost ${worst:.4f}, and tenant {name}'s ${tenant.budget_usd:g} a {tenant.budget_period}"
+        )
+        if verdict == 1:
+            raise Refusal(429, f"{reason} is held by calls in flight. Try again when they end.", retry_after=5)
+        message = f"{reason} has less left. Lower the output limit, or come back at {end.isoformat()}."
+        refusal = Refusal(429, message, retry_after=end.timestamp() - now.timestamp(), code="insufficient_quota")
+        refusal.headers["x-should-retry"] = "false"
+        raise refusal
+
+    def settle(self, hold: Hold | None, cost_usd: float) -> None:
+        if hold:
+            self._store.tell("HINCRBY", hold.key, "spent", round(cost_usd * NANO))
+            self._store.tell("HINCRBY", hold.key, "held", -hold.nanodollars)
+
+
+def _worst_case(plan: Plan, output_tokens: int | None) -> float | None:
+    prompt, request = plan.unmarked.tokens * TOKENS_PER_ESTIMATED, plan.request
+    if not (rates := plan.target.rates(prompt)):
+        return None
+    if output_tokens is None:
+        limits = map(request.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+        choices = request.get("n") if type(request.get("n")) is int else 1
+        output_tokens = min(10**9, max(1, choices) * max(0, next(filter(None, limits), ASSUMED_OUTPUT_TOKENS)))
+    return prompt * max(rates.input, rates.write_long if plan.long else rates.write) + output_tokens * rates.output

@@ -1,0 +1,68 @@
+"""Each tenant's gaps between calls: a histogram of those that ended, and the start of those that have not."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import get_args
+
+from shared import keys
+from shared.store import Store
+from workers.pipeline.gaps import Gaps, Survival, bucket
+from workers.pipeline.trail import Ending, Trail
+
+WEEK = 7 * 86400  # This week's and last week's gaps count, so that old habits fade.
+MOST_RUNNING = 1000  # Of each ending. Beyond that, the oldest count as conversations that are over.
+ENDINGS: tuple[Ending, ...] = get_args(Ending)
+
+
+class GapLog:
+    def __init__(self, store: Store, clock: Callable[[], float], fresh_seconds: float) -> None:
+        self._store, self._clock, self._fresh_seconds = store, clock, fresh_seconds
+        self._known: dict[str, tuple[float, Gaps]] = {}
+
+    def begin(self, tenant: str, trail: Trail) -> None:
+        running = keys.of_tenant(tenant, "waiting", trail.ending)
+        self._store.tell("ZADD", running, trail.at, trail.end)
+
+    def end(self, tenant: str, trail: Trail) -> None:
+        seconds = self._clock() - trail.at
+        self._store.tell("ZREM", keys.of_tenant(tenant, "waiting", trail.ending), trail.end)
+        self._store.tell("HINCRBY", self._ended(tenant), f"{trail.ending} {bucket(seconds)}", 1)
+        if seconds > 10 * self._fresh_seconds:
+            self._known.pop(tenant, None)  # Long gaps are rare, and a cold write is about to go by this one.
+
+    async def of(self, tenant: str) -> Gaps:
+        now = self._clock()
+        if known := self._known.get(tenant):
+            if now < known[0] + self._fresh_seconds:
+                return known[1]
+            self._known[tenant] = now, known[1]  # Other calls need not wait for the new figures.
+        gaps = await self._load(tenant, now)
+        self._known[tenant] = now, gaps
+        return gaps
+
+    async def _load(self, tenant: str, now: float) -> Gaps:
+        ask, lists = self._store.ask, [keys.of_tenant(tenant, "waiting", ending) for ending in ENDINGS]
+        *over, this_week, last_week, calls, answers, one_offs = await asyncio.gather(
+            *(ask("ZREMRANGEBYRANK", key, 0, -MOST_RUNNING - 1) for key in lists),
+            *(ask("HGETALL", self._ended(tenant, weeks_ago)) for weeks_ago in (0, 1)),
+            *(ask("ZRANGE", key, 0, -1, "WITHSCORES") for key in lists),
+        )
+        counts: dict[str, Counter[str]] = {ending: Counter(over=n) for ending, n in zip(ENDINGS, over, strict=True)}
+        for ending, key, count in zip(ENDINGS, lists, over, strict=True):
+            self._store.tell("HINCRBY", self._ended(tenant), f"{ending} over", count)
+            self._store.tell("ZREMRANGEBYSCORE", key, "-inf", now - 2 * WEEK)
+        self._store.tell("EXPIRE", self._ended(tenant), 2 * WEEK)
+        fields = this_week + last_week
+        for field, count in zip(fields[::2], fields[1::2], strict=True):
+            kind, name = field.decode().split()
+            counts.setdefault(kind, Counter())[name] += int(count)
+        gaps = {}
+        for ending, running in zip(ENDINGS, (calls, answers, one_offs), strict=True):
+            abandoned = counts[ending].pop("over")
+            ended = {int(name): count for name, count in counts[ending].items()}
+            gaps[ending] = Survival(ended, (now - float(start) for start in running[1::2]), abandoned)
+        return gaps
+
+    def _ended(self, tenant: str, weeks_ago: int = 0) -> str:
+        return keys.of_tenant(tenant, "gaps", str(int(self._clock() // WEEK) - weeks_ago))

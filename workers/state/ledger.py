@@ -1,0 +1,98 @@
+"""The ledger: for each tool result of a history, the edit with which it was first sent."""
+
+import asyncio
+import secrets
+import time
+
+from shared import keys
+from shared.store import Script, Store
+from workers.pipeline.anchor import Entry, Known, results
+from workers.pipeline.history import History
+
+REMEMBERED_BYTES = 32 << 20
+_EPOCH = f"{keys.PREFIX}ledger-epoch"
+
+# ARGV: the prefix of entries, that of pointers, their life in ms, and for each result its two digests in hex: the
+# chain's, and its own. A pointer leads from a result's own digest to its latest edit, for when the chain breaks.
+_READ = Script("""
+local found = {}
+for at = 1, #ARGV[4], 64 do
+  local pointer = ARGV[2] .. ARGV[4]:sub(at + 32, at + 63)
+  local entry, elsewhere = redis.call('GETEX', ARGV[1] .. ARGV[4]:sub(at, at + 31), 'PX', ARGV[3]), false
+  if entry ~= '' then
+    local chain = redis.call('GETEX', pointer, 'PX', ARGV[3])
+    if chain and not entry then elsewhere = redis.call('GET', ARGV[1] .. chain) end
+  end
+  found[#found + 1] = {entry or 0, elsewhere or 0}
+end
+return found
+""")
+
+# The first write wins. Later entries may refer to earlier ones, so this stops at the first that lost, and gives it.
+_WRITE = Script("""
+for n = 5, #ARGV do
+  local at = (n - 5) * 64
+  local chain = ARGV[4]:sub(at + 1, at + 32)
+  if redis.call('SET', ARGV[1] .. chain, ARGV[n], 'NX', 'PX', ARGV[3]) then
+    if ARGV[n] ~= '' then redis.call('SET', ARGV[2] .. ARGV[4]:sub(at + 33, at + 64), chain, 'PX', ARGV[3]) end
+  else
+    local first = redis.call('GET', ARGV[1] .. chain)
+    if first ~= ARGV[n] then return {n - 5, first} end
+  end
+end
+return {#ARGV - 4, ''}
+""")
+
+
+class Ledger:
+    """Entries never change, so a worker remembers them, and reads them again now and then to renew their life."""
+
+    def __init__(self, store: Store, life_seconds: float) -> None:
+        self._store = store
+        self._memory_seconds = min(600, life_seconds / 10)
+        self._life_ms = round((life_seconds + self._memory_seconds) * 1000)
+        self._epoch: bytes | None = None  # Changes when Redis has lost its data, which memory must not outlive.
+        self._forget()
+
+    async def read(self, tenant: str, history: History) -> Known:
+        if not (wanted := results(history)):
+            return Known()
+        if self._size > REMEMBERED_BYTES or time.monotonic() > self._forget_at:
+            self._forget()
+        remembered, chain = self._entries.get(tenant, {}), history.chain
+        known = Known({index: entry for index in wanted if (entry := remembered.get(chain[index])) is not None})
+        lacking = [index for index in wanted if index not in known.entries]
+        reading = self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
+        epoch, found = await asyncio.gather(self._store.ask("GET", _EPOCH), reading)
+        if epoch is None:
+            await self._store.ask("SET", _EPOCH, secrets.token_hex(8), "NX")
+        if epoch is None or epoch != self._epoch:
+            self._epoch = epoch
+            self._forget()
+            return await self.read(tenant, history)
+        for index, (entry, elsewhere) in zip(lacking, found, strict=True):
+            if entry != 0:
+                known.entries[index] = self._remember(tenant, chain[index], entry)
+            elif elsewhere:
+                known.elsewhere[index] = elsewhere
+        return known
+
+    async def write(self, tenant: str, history: History, new: dict[int, Entry]) -> dict[int, Entry]:
+        """What the ledger now holds: these entries, or those up to the first that another worker wrote otherwise."""
+        indexes = list(new)
+        count, first = await self._store.run(_WRITE, [], *self._arguments(tenant, history, indexes), *new.values())
+        held = {index: new[index] for index in indexes[:count]} | dict.fromkeys(indexes[count : count + 1], first)
+        return {index: self._remember(tenant, history.chain[index], entry) for index, entry in held.items()}
+
+    def _arguments(self, tenant: str, history: History, indexes: list[int]) -> tuple[str, str, int, str]:
+        digests = b"".join([history.chain[index] + history.blocks[index].digest for index in indexes])
+        return keys.of_tenant(tenant, "edit"), keys.of_tenant(tenant, "result"), self._life_ms, digests.hex()
+
+    def _remember(self, tenant: str, chain: bytes, entry: Entry) -> Entry:
+        self._entries.setdefault(tenant, {})[chain] = entry
+        self._size += len(entry) + 150
+        return entry
+
+    def _forget(self) -> None:
+        self._entries: dict[str, dict[bytes, Entry]] = {}
+        self._size, self._forget_at = 0, time.monotonic() + self._memory_seconds

@@ -1,0 +1,65 @@
+"""Prefixes that different conversations share: which are warm, and who is writing one that is not."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from shared import keys
+from shared.store import Store
+from workers.pipeline.call import Call
+from workers.pipeline.history import History
+from workers.pipeline.plan import Plan, shared_prefixes
+from workers.pipeline.target import Target
+
+POLL_SECONDS = 0.025
+_WRITING, _BEGUN = b"writing", b"begun"
+
+
+class Prefixes:
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store, self._clock = store, clock
+
+    async def warm_heads(self, tenant: str, history: History, targets: Sequence[Target]) -> frozenset[str]:
+        """The targets that have reported this history's tools and system prompt as cached."""
+        found = await self._store.ask("MGET", *(_key(tenant, "head", t, history.prefix(history.head)) for t in targets))
+        return frozenset(t.id for t, until in zip(targets, found, strict=True) if float(until or 0) > self._clock())
+
+    def head_is_warm(self, tenant: str, plan: Plan, began: float) -> None:
+        ttl, head = plan.target.provider.cache_ttl_seconds, plan.source.prefix(plan.source.head)
+        self._store.tell("SET", _key(tenant, "head", plan.target, head), began + ttl, "PX", _ms(ttl))
+
+    async def was_just_sent(self, tenant: str, history: History, seconds: float) -> bool:
+        """Whether a recent call had this history, its last block aside."""
+        key = keys.of_tenant(tenant, "sent", history.prefix(max(0, len(history.blocks) - 1)).hex())
+        return (
+            float(await self._store.ask("SET", key, self._clock() + seconds, "PX", _ms(seconds), "GET") or 0)
+            > self._clock()
+        )
+
+    async def take_turn(self, call: Call, plan: Plan, patience: float, leading: list[str]) -> None:
+        """Wait while another call writes a cold prefix of this one. Those that it writes first go into `leading`."""
+        deadline = time.monotonic() + patience
+        for prefix in shared_prefixes(call, plan) if patience else ():
+            key = _key(call.envelope.tenant, "lead", plan.target, prefix)
+            while True:
+                claim = self._store.ask("SET", key, _WRITING, "NX", "PX", _ms(patience))
+                won, state = await asyncio.gather(claim, self._store.ask("GET", key))
+                if won:
+                    leading.append(key)
+                if won or state == _BEGUN or time.monotonic() > deadline:
+                    break
+                await asyncio.sleep(POLL_SECONDS)
+
+    def release(self, leading: list[str], plan: Plan, *, written: bool) -> None:
+        """Let the others go; or, if nothing was written, let the next of them go first."""
+        while leading:
+            life = _ms(plan.target.provider.cache_ttl_seconds)
+            self._store.tell(*(("SET", leading.pop(), _BEGUN, "PX", life) if written else ("DEL", leading.pop())))
+
+
+def _key(tenant: str, kind: str, target: Target, prefix: bytes) -> str:
+    return keys.of_tenant(tenant, kind, f"{target.id}:{prefix.hex()}")
+
+
+def _ms(seconds: float) -> int:
+    return max(1, round(seconds * 1000))

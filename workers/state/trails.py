@@ -1,0 +1,79 @@
+"""Each call's trail, stored under the end of its chain, where the next call of the conversation finds it."""
+
+import msgspec
+
+from shared import keys
+from shared.store import Script, Store
+from workers.pipeline import trail as trails
+from workers.pipeline.history import History
+from workers.pipeline.trail import Trail
+
+SEARCHED_BLOCKS = 2000
+LINKED_BLOCKS = 24
+SHORT_LIFE_SECONDS = 86400  # For a trail that a later call has replaced, or that is unlikely to have a later call.
+
+# ARGV: the prefix of trails, that of links, then digests and links in hex, oldest first and ending together, and
+# whether to write. A trail's `idle` field names its call until another follows, which is what stops the pings.
+_FIND = Script("""
+local function at(list, back) return list:sub(#list - 32 * back - 31, #list - 32 * back) end
+local extended, linked = {}, {}
+for back = 0, #ARGV[3] / 32 - 1 do
+  local key = ARGV[1] .. at(ARGV[3], back)
+  if redis.call('EXISTS', key) == 1 then
+    extended = redis.call('HMGET', key, 'trail', 'renewed')
+    if ARGV[5] == '1' then redis.call('HDEL', key, 'idle') end
+    break
+  end
+  local target = #linked == 0 and back < #ARGV[4] / 32 and redis.call('GET', ARGV[2] .. at(ARGV[4], back))
+  if target then linked = redis.call('HMGET', ARGV[1] .. target, 'trail', 'renewed') end
+end
+return {extended[1] or '', extended[2] or '', linked[1] or '', linked[2] or ''}
+""")
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Trail).decode
+
+
+class Trails:
+    def __init__(self, store: Store, life_seconds: float) -> None:
+        self._store, self._life = store, max(1, round(life_seconds))
+        self._short_life = min(self._life, SHORT_LIFE_SECONDS)
+
+    async def find(self, tenant: str, history: History, *, moves_on: bool) -> Trail | None:
+        """The trail of the call before this one."""
+        ends = range(max(history.head, len(history.blocks) - LINKED_BLOCKS) + 1, len(history.blocks) + 1)
+        links = b"".join([trails.link(history, end) for end in ends]) if history.answered else b""
+        digests = b"".join(history.chain[history.head :][-SEARCHED_BLOCKS:])
+        prefixes = keys.of_tenant(tenant, "trail"), keys.of_tenant(tenant, "link")
+        found = await self._store.run(_FIND, [], *prefixes, digests.hex(), links.hex(), int(moves_on))
+        return trails.likelier(history, _renewed(*found[:2]), _renewed(*found[2:]))
+
+    def save(self, tenant: str, request_id: str, history: History, trail: Trail, before: Trail | None) -> None:
+        key, link = _key(tenant, trail.end), trails.link(history, trail.blocks).hex()
+        if before and before.end != trail.end:
+            self._store.tell("HDEL", _key(tenant, before.end), "idle")
+            self._store.tell("EXPIRE", _key(tenant, before.end), self._short_life)
+        self._store.tell("HSET", key, "trail", _encode(trail), "idle", request_id, "renewed", "")
+        self._store.tell("EXPIRE", key, self._short_life if trail.ending == "one-off" else self._life)
+        self._store.tell("SET", keys.of_tenant(tenant, "link", link), trail.end.hex(), "EX", self._short_life)
+
+    async def is_idle(self, tenant: str, trail: Trail, request_id: str) -> bool:
+        """Whether no call, on any worker, has followed this one."""
+        return bool(await self._store.ask("HGET", _key(tenant, trail.end), "idle") == request_id.encode())
+
+    def renew(self, tenant: str, trail: Trail, times: tuple[float, float]) -> None:
+        self._store.tell("HSET", _key(tenant, trail.end), "renewed", _encode(times))
+
+
+def _key(tenant: str, end: bytes) -> str:
+    return keys.of_tenant(tenant, "trail", end.hex())
+
+
+def _renewed(stored: bytes, renewed: bytes) -> Trail | None:
+    trail = _decode(stored) if stored else None
+    if trail and renewed and trail.target in trail.warmth:
+        began, answered = msgspec.msgpack.decode(renewed)
+        warmth = trail.warmth[trail.target]
+        trail.warmth[trail.target] = msgspec.structs.replace(
+            warmth, used_at=began, answered_at=answered, head_used_at=began
+        )
+    return trail

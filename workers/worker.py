@@ -1,0 +1,23 @@
+"""The worker process."""
+
+from shared import access, role
+from shared.role import Process
+from workers.gateway import Gateway
+from workers.intake import Intake
+from workers.services import Services
+
+
+async def serve(process: Process) -> None:
+    services = Services(process.config, process.store)
+    # An edit must be replayed for as long as its conversation lasts, which a Redis that forgets cannot promise.
+    gateway = Gateway(services, default_level="off" if process.launch.volatile else "safe")
+    intake = Intake(process, gateway.answer)
+    app = access.application(process.config)
+    role.add_probes(app, intake.is_taking_calls)
+    app.router.add_get("/metrics", access.own_metrics)
+    async with (
+        role.listening(app, process),
+        role.background(intake.beat(), services.meter.resend(), gateway.keep_warm.run()),
+    ):
+        await intake.take_calls()
+    await services.close()
