@@ -30,11 +30,11 @@ COLUMNS = {
     "hit_rate": "Hit rate",
     "cost_usd": "Cost",
     "savings_usd": "Saved",
-    "misses": "Misses",
+    "collapses": "Collapses",
     "miss_cost_usd": "Miss cost",
 }
 # Where the terminal is narrow these go, in this order, so that no figure is ever cut short.
-OPTIONAL = ("failed", "output_tokens", "misses", "input_tokens", "cache_write_tokens", "cache_read_tokens")
+OPTIONAL = ("failed", "output_tokens", "collapses", "input_tokens", "cache_write_tokens", "cache_read_tokens")
 
 
 @click.command()

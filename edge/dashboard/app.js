@@ -3,7 +3,7 @@
 import { cost, counted, html, nothing } from "./elements.js";
 import * as views from "./views.js";
 
-const REFRESH_MS = 5000;
+const REFRESH_MS = { today: 5000, other: 30_000 }; // Long periods cost the edge more, and change less.
 const TIMEOUT_MS = 10_000;
 const LATE_SECONDS = 10;
 const KEY = "kedge-key";
@@ -42,7 +42,10 @@ async function load({ period, tenant, group, conversation }) {
     json("misses", { limit: 5 }),
   ]);
   const listed = conversations.rows.filter((row) => row.tenant);
-  const shown = conversation ?? (listed.length ? `${listed[0].tenant}:${listed[0].key}` : "");
+  // Unless one is chosen, show the dearest conversation of the last day that had any: older calls may be gone.
+  const lastCall = Math.max(...listed.map((row) => Date.parse(row.last_at)));
+  const recent = listed.find((row) => lastCall - Date.parse(row.last_at) < views.DAY_MS);
+  const shown = conversation ?? (recent ? `${recent.tenant}:${recent.key}` : "");
   const [, owner, name] = shown.match(/^(.*?):(.*)$/s) ?? [];
   const calls = name ? await json("calls", { tenant: owner, conversation: name }) : null;
   return { shapes, series, tenants, listed, shown, breakdown, misses, calls };
@@ -122,7 +125,7 @@ async function refresh() {
   const answer = await load(choice).catch((fault) => fault);
   if (mine !== turn) return;
   if (answer instanceof NeedsKey) return askForKey(answer.message);
-  timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+  timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS[choice.period] ?? REFRESH_MS.other);
   if (answer instanceof Error) {
     part("controls").hidden = false;
     part("forget").hidden = !sessionStorage.getItem(KEY);

@@ -12,6 +12,7 @@ function ticksUpTo(most) {
 }
 
 function frame({ title, width, height, slots, format }, most, draw) {
+  if (width <= LEFT + RIGHT) return [];
   const ticks = ticksUpTo(most || 1);
   const step = (width - LEFT - RIGHT) / slots.length;
   const x = (index) => LEFT + (index + 0.5) * step;

@@ -36,7 +36,7 @@ const fractions = formatter({ ...USD, maximumSignificantDigits: 2 });
 export const dollars = (value) => (value && Math.abs(value) < 0.01 ? fractions : cents)(value);
 export const count = formatter({});
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
-export const percent = formatter({ style: "percent", maximumFractionDigits: 1 });
+export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });
 export const cost = (row) => (row.unpriced_requests && row.cost_usd ? "> " : "") + dollars(row.cost_usd);
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

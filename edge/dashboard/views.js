@@ -3,7 +3,7 @@
 import { bars, line, shares } from "./charts.js";
 import { compact, cost, count, counted, dollars, html, moment, nothing, percent, table } from "./elements.js";
 
-const DAY_MS = 86_400_000;
+export const DAY_MS = 86_400_000;
 const SHAPES = ["with-tools", "no-tools", "keep-warm"];
 
 const name = (text) => html("span", { class: "name", title: text }, text);
@@ -37,11 +37,12 @@ export function tiles(total) {
     );
   const troubles = ["failed", "cancelled"].filter((kind) => total[kind]).map((kind) => `${count(total[kind])} ${kind}`);
   const share = `${percent(total.savings_usd / total.baseline_usd)} of the ${dollars(total.baseline_usd)} baseline`;
+  const lost = `${compact(total.miss_tokens)} tokens in ${counted(total.collapses, "collapse")}`;
   return [
     tile("Spend", cost(total), [counted(total.requests, "request"), ...troubles].join(", ")),
     tile("Saved", saved(total), total.baseline_usd ? share : "against direct calls"),
     tile("Cache hit rate", percent(total.hit_rate), `${compact(total.cache_read_tokens)} tokens read from cache`),
-    tile("Lost to misses", dollars(total.miss_cost_usd), `${compact(total.miss_tokens)} tokens paid for again`),
+    tile("Lost to misses", dollars(total.miss_cost_usd), lost),
   ];
 }
 
@@ -73,7 +74,7 @@ export function spend(series, width) {
     ];
     return { label, parts, tip: `${label}: spent ${cost(row)}, saved ${dollars(row.savings_usd)}` };
   });
-  const format = (value) => (value >= 100 ? `$${compact(value)}` : dollars(value));
+  const format = (value) => `$${compact(value)}`;
   return bars({ title: "Spend and savings over time", width, height: 190, slots, format });
 }
 
@@ -83,7 +84,8 @@ export function hits(series, width) {
     value: row?.hit_rate,
     tip: `${label}: ${row ? percent(row.hit_rate) : "no calls"}`,
   }));
-  return line({ title: "Cache hit rate over time", width, height: 190, slots, format: percent });
+  const format = (value) => `${value * 100}%`;
+  return line({ title: "Cache hit rate over time", width, height: 190, slots, format });
 }
 
 const missOf = (call) => (call.cause ? [call.cause, call.detail].filter(Boolean).join(": ") : "");
@@ -139,7 +141,7 @@ export function shapes({ rows }) {
     Requests: (row) => count(row.requests),
     Spend: cost,
     Saved: saved,
-    Misses: (row) => count(row.misses),
+    Collapses: (row) => count(row.collapses),
     "Lost to misses": (row) => dollars(row.miss_cost_usd),
   };
   const present = SHAPES.flatMap((shape) => rows.filter((row) => row.key === shape));

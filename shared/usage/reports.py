@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Any
@@ -29,7 +28,7 @@ async def summary(redis: Redis, scope: str, days: list[date], group: str, limit:
     """Give the rows and their total."""
     stored = await _each(redis, (("HGETALL", layout.table(scope, day, group)) for day in days))
     table = await asyncio.to_thread(_merge, stored, group, limit)  # The edge is relaying streams meanwhile.
-    return [_summary_row(group, key, row) for key, row in table.items()], totals.as_row(totals.add(table.values()))
+    return [_summary_row(group, key, row) for key, row in table.items()], totals.as_row(totals.add([*table.values()]))
 
 
 async def dearest_misses(redis: Redis, scope: str, days: list[date], limit: int) -> list[Row]:
@@ -61,11 +60,10 @@ async def _each(redis: Redis, commands: Iterable[Command]) -> list[Any]:
 
 
 def _merge(stored: list[dict[bytes, bytes]], group: str, limit: int) -> dict[str, Totals]:
-    parts: dict[bytes, list[Totals]] = defaultdict(list)
+    table: dict[str, Totals] = {}
     for day in stored:
-        for key, row in day.items():
-            parts[key].append(layout.decode_totals(row))
-    table = {key.decode(): totals.add(rows) if len(rows) > 1 else rows[0] for key, rows in parts.items()}
+        for key, row in zip(map(bytes.decode, day), map(layout.decode_totals, day.values()), strict=True):
+            table[key] = totals.add((table[key], row)) if key in table else row
     if group in ("day", "hour"):
         return {key: table[key] for key in sorted(table, key=datetime.fromisoformat)}
     ranked = totals.dearest_first(table)

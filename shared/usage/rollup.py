@@ -24,15 +24,27 @@ class Table(NamedTuple):
 class Attempt(NamedTuple):
     call: layout.Call
     totals: Totals
-    local_time: datetime
+    day: date
+    rows: dict[str, str]  # The key of the row that it adds to, in each grouping.
 
 
 def attempt_of(record: Record, settings: Usage) -> Attempt:
     """Raise `ValueError` or `OverflowError` for a time or a price that is no sane number."""
     if not 0 <= record.at < 2**35:
         raise ValueError("the time is out of range")
-    local_time = datetime.fromtimestamp(record.at, settings.timezone)
-    return Attempt(layout.call_of(record), totals.of_record(record), local_time)
+    call, local = layout.call_of(record), datetime.fromtimestamp(record.at, settings.timezone)
+    minute = local.isoformat(timespec="minutes")  # As in 2026-03-01T09:41+01:00.
+    rows = {
+        "shape": call.shape,
+        "model": call.model,
+        "provider": call.provider,
+        "tenant": call.tenant,
+        "conversation": layout.conversation(call.tenant, call.conversation),
+        "cause": call.miss.cause if call.miss else NO_MISS,
+        "day": minute[:10],
+        "hour": f"{minute[:14]}00{minute[16:]}",
+    }
+    return Attempt(call, totals.of_record(record), local.date(), rows)
 
 
 class Rollup:
@@ -41,8 +53,12 @@ class Rollup:
         self._added: dict[Table, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
         self._calls: dict[tuple[date, str], list[bytes]] = defaultdict(list)
         self._misses: dict[tuple[str, date], list[tuple[float, bytes]]] = defaultdict(list)
+        tenants_days = defaultdict(list)
         for attempt in attempts:
-            self._add(attempt)
+            tenants_days[attempt.call.tenant, attempt.day].append(attempt)
+            self._list(attempt)
+        for (tenant, day), theirs in tenants_days.items():
+            self._sum(tenant, day, theirs)
 
     @property
     def tables(self) -> list[Table]:
@@ -64,26 +80,24 @@ class Rollup:
             yield "ZREMRANGEBYRANK", key, 0, -layout.MISSES_PER_DAY - 1
             yield self._expire(key, day, self._settings.retention_days)
 
-    def _add(self, attempt: Attempt) -> None:
-        call, day = attempt.call, attempt.local_time.date()
-        rows = {
-            "shape": call.shape,
-            "model": call.model,
-            "provider": call.provider,
-            "tenant": call.tenant,
-            "conversation": layout.conversation(call.tenant, call.conversation),
-            "cause": call.miss.cause if call.miss else NO_MISS,
-            "day": day.isoformat(),
-            "hour": attempt.local_time.replace(minute=0).isoformat(timespec="minutes"),
-        }
-        encoded = layout.encode(call)
-        self._calls[day, rows["conversation"]].append(encoded)
-        for scope in (call.tenant, layout.EVERYONE):
-            for group, key in rows.items():
-                self._added[Table(scope, day, group)][key].append(attempt.totals)
-            if call.miss and call.miss.tokens > 0:
+    def _sum(self, tenant: str, day: date, attempts: list[Attempt]) -> None:
+        for group in layout.GROUPS:
+            rows = defaultdict(list)
+            for attempt in attempts:
+                rows[attempt.rows[group]].append(attempt.totals)
+            sums = {key: totals.add(parts) for key, parts in rows.items()}
+            for scope in (tenant, layout.EVERYONE):
+                table = self._added[Table(scope, day, group)]
+                for key, added in sums.items():
+                    table[key].append(added)
+
+    def _list(self, attempt: Attempt) -> None:
+        miss, encoded = attempt.call.miss, layout.encode(attempt.call)
+        self._calls[attempt.day, attempt.rows["conversation"]].append(encoded)
+        if miss and miss.tokens > 0:
+            for scope in (attempt.call.tenant, layout.EVERYONE):
                 # Misses of unknown price rank below the priced ones, by their size.
-                self._misses[scope, day].append((call.miss.cost_usd or -1 / call.miss.tokens, encoded))
+                self._misses[scope, attempt.day].append((miss.cost_usd or -1 / miss.tokens, encoded))
 
     def _update(self, table: Table, stored: Mapping[str, bytes]) -> Iterator[Command]:
         changed = {

@@ -1,8 +1,10 @@
 """The sums behind one row of a summary: how records add up, and how the sums are shown."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from shared.usage.record import Record
 
@@ -12,7 +14,7 @@ OTHER = "(other)"  # The row that takes in those for which there is no room.
 Row = dict[str, Any]
 
 
-class Totals(NamedTuple):
+class Totals(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Stored as a JSON array, in this order."""
 
     last_at: int = 0  # Unix milliseconds; the one field that is not a sum.
@@ -31,6 +33,7 @@ class Totals(NamedTuple):
     savings: int = 0
     uncompared: int = 0  # Attempts that lack a cost or a baseline.
     misses: int = 0
+    collapses: int = 0  # The misses that lost tokens.
     miss_tokens: int = 0
     miss_cost: int = 0
     unpriced_misses: int = 0
@@ -58,25 +61,25 @@ def of_record(record: Record) -> Totals:
         savings=baseline - cost if compared else 0,
         uncompared=int(not compared),
         misses=int(miss is not None),
+        collapses=int(miss is not None and miss.tokens > 0),
         miss_tokens=miss.tokens if miss else 0,
         miss_cost=_nanos(miss.cost_usd) if miss else 0,
         unpriced_misses=int(miss is not None and miss.cost_usd is None),
     )
 
 
-def add(parts: Iterable[Totals]) -> Totals:
-    times, *columns = zip(Totals(), *parts, strict=True)
+def add(parts: Sequence[Totals]) -> Totals:
+    if len(parts) < 2:
+        return parts[0] if parts else Totals()
+    times, *columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
     return Totals(max(times), *map(sum, columns))
 
 
 def dearest_first(table: Mapping[str, Totals]) -> list[str]:
-    """Tokens settle the order where prices are unknown."""
-
-    def weight(key: str) -> tuple[int, int]:
-        totals = table[key]
-        return totals.cost, totals.input + totals.cache_read + totals.cache_write + totals.output
-
-    return sorted((key for key in table if key != OTHER), key=weight, reverse=True)
+    """A row with no known cost is weighed by its tokens, at a billionth of a dollar each."""
+    weights = {key: row.cost or row.input + row.cache_read + row.cache_write + row.output for key, row in table.items()}
+    weights.pop(OTHER, None)
+    return sorted(weights, key=weights.__getitem__, reverse=True)
 
 
 def fold(table: Mapping[str, Totals], keep: list[str]) -> dict[str, Totals]:
@@ -102,6 +105,7 @@ def as_row(totals: Totals) -> Row:
         "baseline_usd": _dollars(totals.baseline, totals.uncompared),
         "savings_usd": None if unknown_savings else totals.savings / NANOS,
         "misses": totals.misses,
+        "collapses": totals.collapses,
         "miss_tokens": totals.miss_tokens,
         "miss_cost_usd": _dollars(totals.miss_cost, totals.unpriced_misses),
         "unpriced_requests": totals.unpriced,

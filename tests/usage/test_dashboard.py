@@ -28,7 +28,7 @@ async def visit(site):
         await page.goto(f"{site.url}/dashboard")
         yield page
         await browser.close()
-    assert not faults
+    assert not faults, faults
     assert all(url.startswith(site.url) and "kedge_" not in url for url in requested)
 
 
@@ -47,7 +47,7 @@ async def test_a_collapse_is_shown_with_its_cause_and_names_stay_text(site):
         await expect(page.locator("#empty")).to_contain_text(f"ANTHROPIC_BASE_URL={site.url}")
         collapse = {"tokens": Tokens(cache_write=100), "miss": Miss("tools-changed", MARKUP, 90, 0.25)}
         await site.count(
-            record(at=time.time() - DAY, conversation="dear", cost_usd=2.0, shape="no-tools"),
+            record(at=time.time() - 2 * DAY, conversation="dear", cost_usd=2.0, shape="no-tools"),
             record(conversation=MARKUP, model=MARKUP),
             record(conversation=MARKUP, model=MARKUP, **collapse),
             record(conversation="new", model="new", cost_usd=None),
@@ -62,6 +62,8 @@ async def test_a_collapse_is_shown_with_its_cause_and_names_stay_text(site):
         await expect(page.locator("#breakdown tr", has_text="new")).to_contain_text("unknown")
         await expect(page.locator("#breakdown")).to_contain_text(MARKUP)
 
+        await page.locator("#conversation").select_option("default:dear")
+        await expect(page.locator("#calls .slot")).to_have_count(1)
         await page.locator("#misses").get_by_role("button", name=MARKUP).click()
         await expect(page.locator("#calls text.lost")).to_have_text("tools-changed")
         heights = await page.locator("#calls rect.read").evaluate_all("all => all.map(bar => bar.getBBox().height)")

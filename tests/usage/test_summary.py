@@ -18,7 +18,7 @@ from tests.usage.conftest import DAY, open_site, record
 async def test_a_row_holds_the_sums_of_its_attempts(site):
     await site.count(
         record(at=(at := int(time.time())), miss=Miss("expired", "after 6 minutes", 20, 0.05)),
-        record(at=at - 1, outcome="cancelled", cost_usd=0.2),
+        record(at=at - 1, outcome="cancelled", cost_usd=0.2, miss=Miss("first-call", "", 0, 0.0)),
         record(at=at - 2, outcome="failed", tokens=Tokens(), cost_usd=0.0, baseline_usd=0.0),
         record(shape="keep-warm", baseline_usd=0.0),
     )
@@ -38,7 +38,8 @@ async def test_a_row_holds_the_sums_of_its_attempts(site):
         "cost_usd": 0.3,
         "baseline_usd": 0.6,
         "savings_usd": 0.3,
-        "misses": 1,
+        "misses": 2,
+        "collapses": 1,
         "miss_tokens": 20,
         "miss_cost_usd": 0.05,
         "unpriced_requests": 0,
