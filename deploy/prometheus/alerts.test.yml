@@ -31,6 +31,7 @@ tests:
     input_series:
       - {series: 'up{job="kedge"}', values: 1x20 0x10}
       - {series: 'kedge_calls_in_flight{role="worker"}', values: 0x10 stale}
+      - {series: kedge_usage_backlog, values: 0x20 stale}
     promql_expr_test:
       - {eval_time: 10m, expr: ALERTS, exp_samples: []}
       - eval_time: 15m
@@ -45,6 +46,7 @@ tests:
     input_series:
       - {series: 'up{job="kedge"}', values: 1x40}
       - {series: kedge_calls_in_flight, values: 300x40}
+      - {series: kedge_usage_backlog, values: 10x20 5000x20}
       - {series: kedge_queue_depth, values: 3x20 500x20}
       - {series: 'kedge_requests_total{status="200"}', values: 0+1000x40}
       - {series: 'kedge_requests_total{status="429"}', values: 0+500x40}
@@ -71,4 +73,5 @@ tests:
           - {labels: '{alertname="KedgeQueueSlow"}', value: 1}
           - {labels: '{alertname="KedgeRepliesBreak"}', value: 1}
           - {labels: '{alertname="KedgeThinkingDropped"}', value: 1}
+          - {labels: '{alertname="KedgeUsageLags"}', value: 1}
           - {labels: '{alertname="KedgeWorkersDie"}', value: 1}

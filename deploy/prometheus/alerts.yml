@@ -68,6 +68,13 @@ groups:
         annotations:
           summary: Calls are queued again because their workers vanish. Look for restarts and memory limits.
 
+      - alert: KedgeUsageLags
+        expr: max(kedge_usage_backlog) > 1000 or absent(kedge_usage_backlog) and on () max(up{job="kedge"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Usage is not being added up. Check the aggregator.
+
       - alert: KedgeThinkingDropped
         expr: sum(increase(kedge_thinking_drops_total[30m])) > 3
         labels: {severity: warning}

@@ -63,6 +63,15 @@ async def test_up_works_with_no_redis_installed_and_finishes_an_open_call_on_ctr
         assert "Restarting" not in up.log.read_text()
 
 
+def test_a_child_that_keeps_failing_is_restarted_ever_more_slowly():
+    script = "from kedge.supervisor import Supervisor; s = Supervisor({}); s.start({'it': ['false']}); s.watch()"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as supervisor:
+        lines = [supervisor.stderr.readline() for _ in range(3)]
+        supervisor.kill()
+
+    assert lines == [f"Restarting it in {delay} s: it ended with status 1.\n" for delay in (0.1, 0.2, 0.4)]
+
+
 @pytest.fixture
 def guarded_redis_url(tmp_path):
     """A Redis that takes only TLS, and only with its password."""
