@@ -84,6 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lacks": ["documents"],
         "echoed_fields": ["reasoning_content"],
         "foreign_fields": ["extra_content", "reasoning", "reasoning_details"],
+        "max_unstreamed_tokens": 4096,
     },
     "qwen": {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
@@ -107,7 +108,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "base_url": "https://api.minimax.io/anthropic",
         "price_source": "minimax",
+        "automatic_cache": True,
         "min_prefix_tokens": 512,
+        "foreign_signatures": r"[A-Za-z0-9+/=]{100,}|[0-9a-f-]{36}",  # Anthropic's, DeepSeek's.
         "lacks": ["documents", "output_schema", "server_tools"],
         "by_model": {r"(?i)-m2": {"lacks": ["images", "documents", "output_schema", "server_tools"]}},
     },
@@ -121,6 +124,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lacks": ["images", "documents", "output_schema"],
         "echoed_fields": ["reasoning_content"],
         "turn_placeholder": {"reasoning_content": ""},
+        "efforts": ["none", "low", "high", "max"],
     },
     "openrouter": {
         "base_url": "https://openrouter.ai/api/v1",
@@ -139,8 +143,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             },
         },
     },
-    "vllm": _SELF_HOSTED | {"base_url": "http://127.0.0.1:8000/v1", "dialects": _OPENAI},
-    "sglang": _SELF_HOSTED | {"base_url": "http://127.0.0.1:30000/v1", "keeps_tools_when_off": False},
-    "llamacpp": _SELF_HOSTED
-    | {"base_url": "http://127.0.0.1:8080/v1", "dialects": _OPENAI, "cache_read_fields": ["timings.cache_n"]},
+    "vllm": _SELF_HOSTED | {"dialects": _OPENAI},
+    "sglang": _SELF_HOSTED | {"keeps_tools_when_off": False},
+    "llamacpp": _SELF_HOSTED | {"dialects": _OPENAI, "cache_read_fields": ["timings.cache_n"]},
 }

@@ -65,6 +65,7 @@ class Provider(Section):
     max_tokens_field: str = "max_tokens"
     default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
     max_output_tokens: PositiveInt | None = None
+    max_unstreamed_tokens: PositiveInt | None = None
     efforts: tuple[Effort, ...] = ()  # The levels that it takes. Another becomes the nearest.
     thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
     takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.

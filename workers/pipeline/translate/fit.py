@@ -13,7 +13,7 @@ from shared.providers import Feature
 from shared.request import Part, Request
 from shared.wire import Json
 from workers.pipeline.translate import call_ids
-from workers.pipeline.translate.echo import SIGNED
+from workers.pipeline.translate.echo import SIGNED, THINKING
 from workers.pipeline.translate.rules import Ineligible, Rules, located, objects, reading
 
 # Its settings, rather than the whole line, since a proxy may have joined it to the next block.
@@ -23,6 +23,7 @@ _MEDIA: dict[str, Feature] = {
     **dict.fromkeys(("document", "file", "input_file"), "documents"),
 }
 _SCHEMA_FIELDS = ("output_config", "output_format", "response_format", "text")
+_RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
 
 
 def fields(request: Request, rules: Rules) -> Request:
@@ -77,23 +78,31 @@ def _unattributed(content: Any) -> Any:
 
 def turns(request: Request, rules: Rules) -> list[Part | None]:
     """One for each of the client's turns: None where nothing is left of it."""
-    try:
-        fitted = [turn.derive(_turn, rules) for turn in request.turns]
-    except Ineligible:
-        for index, turn in enumerate(request.turns):
-            try:
-                turn.derive(_turn, rules)
-            except Ineligible as fault:
-                raise located(fault, f"{HISTORY_FIELDS[request.dialect]}[{index}]") from None
-    result: list[Part | None] = list(request.turns)
+    fitted: list[Part | None] = list(request.turns)
     ids: list[str] = []
-    for index, (changed, part, calls) in enumerate(fitted):
+    for start in range(0, len(fitted), _RUN):
+        *earlier, last = request.turns[start : start + _RUN]
+        whole = len(earlier) + 1 == _RUN
+        changes, calls = last.derive(_run, rules, start, *earlier) if whole else _run(last, rules, start, *earlier)
+        ids += calls
+        for index, part in changes:
+            fitted[index] = part
+    if rules.call_ids and len(set(ids)) < len(ids):
+        return call_ids.without_duplicates(fitted, rules)
+    return fitted
+
+
+def _run(last: Part, rules: Rules, start: int, *earlier: Part) -> tuple[list[tuple[int, Part | None]], list[str]]:
+    changes, ids = [], list[str]()
+    for index, turn in enumerate((*earlier, last), start):
+        try:
+            changed, part, calls = turn.derive(_turn, rules)
+        except Ineligible as fault:
+            raise located(fault, f"{HISTORY_FIELDS[rules.client]}[{index}]") from None
         ids += calls
         if changed:
-            result[index] = part
-    if rules.call_ids and len(set(ids)) < len(ids):
-        return call_ids.without_duplicates(result, rules)
-    return result
+            changes.append((index, part))
+    return changes, ids
 
 
 def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]:
@@ -128,9 +137,9 @@ def _check_media(message: Json, rules: Rules) -> None:
 
 
 def _is_foreign_thinking(block: Any, rules: Rules) -> bool:
-    if not isinstance(block, dict) or block.get("type") != "thinking":
+    if not isinstance(block, dict) or block.get("type") not in THINKING:
         return False
-    signature = str(block.get("signature") or "")
+    signature = str(block.get("signature") or block.get("data") or "")
     return signature.startswith(SIGNED) or bool(
         rules.foreign_signatures and rules.foreign_signatures.fullmatch(signature)
     )

@@ -12,6 +12,7 @@ from shared import sse, wire
 from shared.providers import Provider
 from shared.request import Request
 from shared.wire import Json
+from workers.pipeline.replies import Reading
 from workers.pipeline.translate import call_ids, echo
 from workers.pipeline.translate.errors import ReplyFailed
 from workers.pipeline.translate.request_to_messages import tool_input
@@ -51,6 +52,10 @@ class _Block:
         except (IndexError, ValueError):
             return False
 
+    def goes_on_with(self, call_id: str, function: Json) -> bool:
+        """Some servers repeat a call's name in each fragment. Gemini gives all calls one index, and at times no id."""
+        return call_id in ("", self.source) and not (function.get("arguments") and self.is_whole())
+
 
 class MessagesReply:
     def __init__(self, request: Request, provider: Provider, model: str) -> None:
@@ -65,7 +70,7 @@ class MessagesReply:
         self._taken: set[str] | None = None
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
-        self._usage = _usage({}, provider)
+        self._reading = Reading("chat", provider)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -76,11 +81,11 @@ class MessagesReply:
             self._read(wire.loads(event.data), "delta")
         events = []
         if not started:
-            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": self._usage}
+            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": self._usage()}
             events.append({"type": "message_start", "message": self._head | empty})
         events += self._advance()
         if self.ended:
-            events += [{"type": "message_delta", "delta": self._stop, "usage": self._usage}, {"type": "message_stop"}]
+            events += [{"type": "message_delta", "delta": self._stop, "usage": self._usage()}, {"type": "message_stop"}]
         return list(map(sse.named, events))
 
     def whole(self, body: Json) -> Json:
@@ -88,7 +93,7 @@ class MessagesReply:
         if not body["choices"]:
             raise ValueError
         self._end()
-        return self.message() | self._stop | {"usage": self._usage}
+        return self.message() | self._stop | {"usage": self._usage()}
 
     def message(self) -> Json:
         content = []
@@ -107,6 +112,15 @@ class MessagesReply:
         echoed = {str(index): call.echoed for index, call in enumerate(calls) if call.echoed}
         return echo.keep("chat", {"turn": turn, "calls": echoed}) if turn or echoed else None
 
+    def _usage(self) -> Json:
+        tokens = self._reading.tokens(long=False)
+        return {
+            "input_tokens": tokens.input,
+            "cache_read_input_tokens": tokens.cache_read,
+            "cache_creation_input_tokens": tokens.cache_write,
+            "output_tokens": tokens.output,
+        }
+
     def _signature(self, block: _Block) -> str:
         return echo.signature(self._provider.name, block.source)
 
@@ -116,7 +130,7 @@ class MessagesReply:
         if not self._head["id"]:
             self._head["id"] = f"msg_{xxh3_64_hexdigest(wire.dumps([chunk, len(self._request.turns)]))}"
         if chunk.get("usage"):
-            self._usage = _usage(chunk, self._provider)
+            self._reading.whole(chunk)
         for choice in (chunk.get("choices") or ())[:1]:
             self._read_delta(choice.get(key) or {}, whole=key == "message")
             finish = choice.get("finish_reason")
@@ -150,9 +164,7 @@ class MessagesReply:
     def _read_call(self, call: Json, index: Any) -> None:
         function, given = call.get("function") or {}, call.get("id") or ""
         block = self._calls.get(index)
-        # Gemini gives every call the same index.
-        another = block and (given not in ("", block.source) or (function.get("arguments") and block.is_whole()))
-        if not block or (function.get("name") and another):
+        if not block or (function.get("name") and not block.goes_on_with(given, function)):
             block = _Block({"type": "tool_use", "id": self._call_id(given), "name": "", "input": {}}, source=given)
             self._blocks.append(block)
             self._calls[index] = block
@@ -216,24 +228,3 @@ def _merged(pieces: list[Any]) -> Any:
         else:
             items.append(dict(item))
     return items
-
-
-def _count(reply: Json, *paths: str) -> int:
-    for path in paths:
-        value: Any = reply
-        for key in path.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if value and isinstance(value, int):
-            return value
-    return 0
-
-
-def _usage(reply: Json, provider: Provider) -> Json:
-    read = _count(reply, "usage.prompt_tokens_details.cached_tokens", *provider.cache_read_fields)
-    written = _count(reply, "usage.prompt_tokens_details.cache_write_tokens", *provider.cache_write_fields)
-    return {
-        "input_tokens": max(0, _count(reply, "usage.prompt_tokens") - read - written),
-        "cache_read_input_tokens": read,
-        "cache_creation_input_tokens": written,
-        "output_tokens": _count(reply, "usage.completion_tokens"),
-    }

@@ -1,7 +1,6 @@
 """The system prompt, tools and turns of a Messages request, as Chat Completions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from shared import wire
 from shared.request import TURNS, Part, Request
@@ -13,11 +12,8 @@ _TOOL_KEYS = {"type", "name", "description", "input_schema", "cache_control"}
 _TOOL_CHANGES = {"tool_reference": "now", "tool_addition": "now", "tool_removal": "no longer"}
 
 
-class _Turn(NamedTuple):
-    results: tuple[Part, ...] = ()
-    rest: tuple[Part, ...] = ()
-    calls: bool = False
-    dropped: tuple[str, ...] = ()
+_Turn = tuple[tuple[Part, ...], tuple[Part, ...], bool, tuple[str, ...]]
+"""Its tool messages, its other message if any, whether that calls tools, and the names of what was dropped."""
 
 
 def convert(
@@ -28,7 +24,7 @@ def convert(
         with reading("system"):
             messages += system.derive(_system, rules)
     states = echo.states(kept, "chat")
-    held: tuple[Part, ...] = ()  # Nothing may come between calls and their results, which can span several turns.
+    held: tuple[Part, ...] = ()  # Nothing may come between calls and their results, which can span turns.
     calling = False
     try:
         for index, turn in enumerate(turns):
@@ -78,7 +74,7 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
     if role == "assistant":
         message = _assistant(content, rules, wire.loads(state) if state else {})
         calls = "tool_calls" in message
-        return _Turn((), (Part(message),) if calls or message["content"] else (), calls, dropped)
+        return ((), (Part(message),) if calls or message["content"] else (), calls, dropped)
     if role not in ("user", "system"):
         raise TypeError
     results, parts = [], []
@@ -93,7 +89,7 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
         role, parts = "user", [reminder(part) for part in parts]
     speaks = parts or (turn.value["role"] == "user" and not results)
     rest = (Part({"role": role, "content": _content(parts, rules)}),) if speaks else ()
-    return _Turn(tuple(results), rest, False, dropped)
+    return (tuple(results), rest, False, dropped)
 
 
 def reminder(part: Json) -> Json:

@@ -55,7 +55,6 @@ def convert(
         fields["tools"], left_out = request.fields["tools"].derive(_tools, rules)
         dropped += left_out
     if system:
-        # The last message is the likeliest to be this conversation's own, and so the first to be freed.
         fields["system"] = system[-1].derive(_system, *system[:-1])
     return Request("messages", fields | {"messages": TURNS}, tuple(messages))
 

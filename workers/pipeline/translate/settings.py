@@ -35,10 +35,11 @@ def _finish(fields: Json, given: Json, provider: Provider, dropped: list[str]) -
     return {name: value for name, value in fields.items() if name not in provider.refused_fields}
 
 
-def _limit(value: Any, provider: Provider) -> int:
+def _limit(value: Any, stream: Any, provider: Provider) -> int:
     if type(value) is not int or value < 0:
         raise Refusal(400, "max_tokens must be a whole number, and not negative.")
-    return min(max(value, 1), provider.max_output_tokens or max(value, 1))
+    caps = (provider.max_output_tokens, None if stream else provider.max_unstreamed_tokens)
+    return min(filter(None, (value or 1, *caps)))
 
 
 def _nearest(effort: Any, provider: Provider) -> str | None:
@@ -57,7 +58,7 @@ def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[s
     if fields.get("stream"):
         fields["stream_options"] = {"include_usage": True}
     if "max_tokens" in given:
-        fields[provider.max_tokens_field] = _limit(given.pop("max_tokens"), provider)
+        fields[provider.max_tokens_field] = _limit(given.pop("max_tokens"), request.get("stream"), provider)
     with reading("stop_sequences"):
         if stops := given.pop("stop_sequences", None):
             fields["stop"] = stops[:_MAX_STOPS]
@@ -116,7 +117,7 @@ def for_messages(request: Request, provider: Provider, rules: Rules, dropped: li
         raise Ineligible("n asks for several choices, which Messages cannot express")
     given.pop("stream_options", None)
     limit = given.pop("max_completion_tokens", given.pop("max_tokens", provider.default_max_tokens))
-    fields: Json = {"max_tokens": _limit(limit, provider)}
+    fields: Json = {"max_tokens": _limit(limit, request.get("stream"), provider)}
     fields |= rules.marker({"cache_control": request.get("cache_control")})
     if "stream" in given:
         fields["stream"] = given.pop("stream")
