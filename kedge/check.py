@@ -32,7 +32,7 @@ def checked_config(path: Path | None, *, needs_provider_keys: bool) -> Config:
     try:
         return load(path, needs_provider_keys=needs_provider_keys)
     except ConfigError as fault:
-        raise click.ClickException(f"{fault}\nCorrect this and run the command again.") from None
+        raise click.ClickException(f"Correct the config: {fault}") from None
 
 
 def check_redis(url: str) -> None:
