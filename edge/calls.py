@@ -12,7 +12,7 @@ from edge import rate
 from edge.bodies import Bodies
 from edge.dispatch import Call, Dispatcher
 from edge.relay import Relay
-from shared.access import CALLER, REQUEST_ID, dialect_of
+from shared.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.dialects import ROUTES, Dialect, Refusal
 from shared.protocol import Envelope
 from shared.role import Process
@@ -33,9 +33,13 @@ def envelope_of(request: web.Request, dialect: Dialect, action: str = "") -> Env
         for name in map(str.lower, request.headers)
         if not name.startswith(_LOCAL_HEADERS) and name not in caller.key_headers
     }
-    headers = {name: value for name, value in headers.items() if value.isprintable()}
-    query = request.rel_url.raw_query_string
-    return Envelope(request[REQUEST_ID], caller.tenant, dialect, action, query if query.isprintable() else "", headers)
+    headers = {name: value for name, value in headers.items() if _may_leave(value)}
+    query = "&".join(filter(_may_leave, request.rel_url.raw_query_string.split("&")))
+    return Envelope(request[REQUEST_ID], caller.tenant, dialect, action, query, headers)
+
+
+def _may_leave(text: str) -> bool:
+    return text.isprintable() and not holds_key(text)
 
 
 class Calls:

@@ -14,7 +14,7 @@ from redis.exceptions import RedisError
 
 from shared import keys, protocol
 from shared.dialects import Refusal, unavailable
-from shared.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Taken, Ticket
+from shared.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
 from shared.role import Process
 from shared.store import Script
 
@@ -23,6 +23,8 @@ IN_FLIGHT = Gauge("kedge_edge_calls_in_flight", "Calls that this edge has queued
 REQUEUED = Counter("kedge_requeued", "Calls queued again because their worker died before it called a provider.")
 BROKEN = Counter("kedge_broken_replies", "Replies that Kedge had to end with an error.", ["reason"])
 NO_WORKER = "No Kedge worker is running."
+NO_REDIS = "Kedge cannot use its Redis."
+LOST_FRAME = "Part of the reply was lost inside Kedge."
 log = structlog.get_logger()
 
 _ENQUEUE = Script("""
@@ -42,7 +44,7 @@ class Call:
         self.heard = 0.0
         self.started = self.stream = False
         self.received = 0
-        self.untold = 0  # Bytes taken since the worker was last told.
+        self.taken = self.told = 0  # Bytes that the client has taken, now and when the worker was last told.
         self.frames: deque[Frame] = deque()
         self.ended = False
         self.fault: Refusal | None = None
@@ -60,6 +62,7 @@ class Dispatcher:
     def __init__(self, process: Process) -> None:
         self._store, self._post, self._limits = process.store, process.post, process.config.limits
         self._calls: dict[str, Call] = {}
+        self._post.on_lost = self._on_lost
         IN_FLIGHT.set_function(lambda: len(self._calls))
 
     @contextlib.asynccontextmanager
@@ -94,10 +97,10 @@ class Dispatcher:
             except TimeoutError:
                 return None
         frame = call.frames.popleft()
-        call.untold += len(frame.data)
-        if call.untold >= protocol.WINDOW_BYTES // 4 and not call.ended:
-            self._post.send(call.worker, Taken(call.id, self._post.name, call.untold))
-            call.untold = 0
+        call.taken += len(frame.data)
+        if call.taken - call.told >= protocol.WINDOW_BYTES // 4 and not call.ended:
+            self._post.send(call.worker, Alive("", self._post.name, {call.id: call.taken}))
+            call.told = call.taken
         return frame
 
     async def has_worker(self) -> bool:
@@ -107,8 +110,9 @@ class Dispatcher:
 
     def on_note(self, note: AnyNote) -> None:
         if isinstance(note, Alive):
-            for name in note.calls:
-                self._heard_of(name, note.sender)
+            for name, frames in note.calls.items():
+                if (call := self._heard_of(name, note.sender)) and frames != call.received:
+                    call.fail("gap", unavailable(LOST_FRAME))
             return
         if isinstance(note, Pull) and (call := self._calls.get(note.call)):
             call.worker = call.worker or note.sender
@@ -121,37 +125,44 @@ class Dispatcher:
             call.started, call.stream, call.body = True, note.stream, b""
             call.release()
         elif isinstance(note, Frame) and note.number != call.received:
-            call.fail("gap", unavailable("Part of the reply was lost inside Kedge."))
+            call.fail("gap", unavailable(LOST_FRAME))
         elif isinstance(note, Frame):
             call.received, call.ended = call.received + 1, note.last
             call.frames.append(note)
             call.changed.set()
 
     def on_gone(self, worker: str) -> None:
-        # Its last notes come by another connection, and may be just behind this news.
-        asyncio.get_running_loop().call_later(0.1, self._abandon, worker)
+        for call in [call for call in self._calls.values() if call.worker == worker and not call.ended]:
+            if call.started or call.received or call.queueings >= MOST_QUEUEINGS:
+                call.fail("dead-worker", unavailable("The Kedge worker that ran this call has stopped."))
+            else:
+                REQUEUED.inc()
+                del self._calls[call.id]
+                call.id = call.worker = ""
+                call.changed.set()
 
     async def watch(self) -> None:
         """End the calls that nobody will answer, and tell each worker which of its calls are still wanted."""
         while True:
             await asyncio.sleep(protocol.BEAT_SECONDS)
             has_worker = all(call.worker for call in self._calls.values()) or await self.has_worker()
-            wanted, now = defaultdict(list), time.monotonic()
+            wanted: dict[str, dict[str, int]] = defaultdict(dict)
+            now = time.monotonic()
             for call in self._calls.values():
                 if call.worker:
-                    wanted[call.worker].append(call.id)
+                    wanted[call.worker][call.id] = call.taken
                     if now - call.heard > protocol.SILENCE_SECONDS:
                         call.fail("silence", unavailable("Kedge lost touch with the worker that ran this call."))
                 elif not has_worker:
                     call.fail("no-worker", unavailable(NO_WORKER))
                 elif now - call.heard > self._limits.queue_wait_seconds:
                     call.fail("queue-wait", unavailable("Every Kedge worker is busy."))
-            for worker, names in wanted.items():
-                self._post.send(worker, Alive("", self._post.name, names))
+            for worker, taken in wanted.items():
+                self._post.send(worker, Alive("", self._post.name, taken))
 
     async def _enqueue(self, call: Call) -> None:
         if not self._post.listening.is_set():
-            raise unavailable("Kedge cannot use its Redis.")
+            raise unavailable(NO_REDIS)
         call.id, call.heard, call.queueings = secrets.token_hex(8), time.monotonic(), call.queueings + 1
         self._calls[call.id] = call
         pieces, tenant = protocol.piece_digests(call.body), call.envelope.tenant
@@ -165,19 +176,14 @@ class Dispatcher:
     def _heard_of(self, name: str, worker: str) -> Call | None:
         """The call, if it is this worker's to run. Otherwise the worker is told to stop."""
         call = self._calls.get(name)
-        if call and call.worker == worker:
+        if call and call.worker == worker and not call.fault:
             call.heard = time.monotonic()
             return call
         if not call or call.worker:
             self._post.send(worker, Cancel(name, self._post.name))
         return None
 
-    def _abandon(self, worker: str) -> None:
-        for call in [call for call in self._calls.values() if call.worker == worker and not call.ended]:
-            if call.started or call.received or call.queueings >= MOST_QUEUEINGS:
-                call.fail("dead-worker", unavailable("The Kedge worker that ran this call has stopped."))
-            else:
-                REQUEUED.inc()
-                del self._calls[call.id]
-                call.id = call.worker = ""
-                call.changed.set()
+    def _on_lost(self) -> None:
+        """No call can be trusted to be whole, or safely queued again: its `Started` may be among the missed notes."""
+        for call in self._calls.values():
+            call.fail("no-redis", unavailable(NO_REDIS))

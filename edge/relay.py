@@ -10,10 +10,11 @@ from edge.dispatch import Call, Dispatcher
 from shared import dialects
 from shared.config import Limits
 from shared.dialects import Refusal
-from shared.protocol import Frame
+from shared.protocol import WINDOW_BYTES, Frame
 from shared.store import refusal_for
 
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+NOT_STREAMED = "The provider answered a request for a stream with a whole reply."
 
 
 class Relay:
@@ -26,12 +27,22 @@ class Relay:
         head = await self._dispatcher.next_frame(self._call, 2 * self._limits.keep_alive_seconds)
         while not head and not self._call.stream:
             head = await self._next()
-        if head and head.headers.get("content-type") != STREAM_HEADERS["content-type"]:
-            return web.Response(status=head.status, headers=head.headers, body=await self._whole(head))
+        if head and not _opens_stream(head):
+            return await self._respond_whole(head, await self._whole(head))
         response = web.StreamResponse(headers=(head.headers if head else {}) | STREAM_HEADERS)
         with contextlib.suppress(ConnectionError):
             await response.prepare(self._request)
             await self._stream(response, head)
+        return response
+
+    async def _respond_whole(self, head: Frame, body: bytes) -> web.StreamResponse:
+        if len(body) <= WINDOW_BYTES:
+            return web.Response(status=head.status, headers=head.headers, body=body)
+        response = web.StreamResponse(status=head.status, headers=head.headers)
+        response.content_length = len(body)
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(self._request)
+            await self._write(response, body, last=True)
         return response
 
     async def _next(self) -> Frame | None:
@@ -46,33 +57,40 @@ class Relay:
         return b"".join(pieces)
 
     async def _stream(self, response: web.StreamResponse, frame: Frame | None) -> None:
-        between_events = True
+        events = bytearray()  # A large event spans frames. It is held until whole, so that an error can follow.
         try:
             while True:
-                if frame and frame.status >= 300:
-                    raise Refusal(frame.status, dialects.error_message(await self._whole(frame)))
-                if frame:
-                    between_events = frame.data.endswith(b"\n\n")
-                    await self._write(response, frame.data, last=frame.last)
-                    if frame.last:
-                        return
-                elif between_events:
+                if not frame:
                     await self._write(response, dialects.KEEP_ALIVES[self._dialect])
+                elif frame.status and not _opens_stream(frame):
+                    message = dialects.error_message(await self._whole(frame))
+                    raise Refusal(frame.status, message) if frame.status >= 300 else Refusal(502, NOT_STREAMED)
+                else:
+                    events += frame.data
+                    if frame.last:
+                        return await self._write(response, events, last=True)
+                    if events.endswith(b"\n\n"):
+                        await self._write(response, events)
+                        events = bytearray()
                 frame = await self._next()
         except (Refusal, RedisError) as fault:
             refusal = fault if isinstance(fault, Refusal) else refusal_for(fault)
-            await self._write(response, (b"" if between_events else b"\n\n") + refusal.event(self._dialect), last=True)
+            self._dispatcher.cancel(self._call)
+            await self._write(response, refusal.event(self._dialect), last=True)
 
-    async def _write(self, response: web.StreamResponse, data: bytes, *, last: bool = False) -> None:
+    async def _write(self, response: web.StreamResponse, data: bytes | bytearray, *, last: bool = False) -> None:
         try:
             async with asyncio.timeout(self._limits.slow_client_seconds):
-                await (response.write_eof(data) if last else response.write(data))
+                await (response.write_eof(bytes(data)) if last else response.write(data))
         except TimeoutError:
             slow = Refusal(408, "The client did not read the reply in time.")
             if not last:
                 self._call.fail("slow-client", slow)
-                self._dispatcher.cancel(self._call)
                 raise slow from None
             if transport := self._request.transport:
                 transport.abort()  # Closing would wait for the client to take what is buffered.
             raise ConnectionResetError from None
+
+
+def _opens_stream(head: Frame) -> bool:
+    return head.status < 300 and head.headers.get("content-type") == STREAM_HEADERS["content-type"]

@@ -1,6 +1,7 @@
 """Who is calling: client keys, and the guards that stand in for them on loopback."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from shared.role import is_loopback
 from shared.store import refusal_for
 
 KEY_PREFIX = "kedge_"
+_KEY = re.compile(KEY_PREFIX + r"[A-Za-z0-9_-]{43}")
 KEY_HEADERS = ("x-kedge-key", "x-api-key", "authorization")
 KEYLESS_PATHS = ("/healthz", "/readyz", "/api/hello", "/dashboard")  # The dashboard's files hold no data.
 
@@ -36,6 +38,11 @@ log = structlog.get_logger()
 
 def new_key() -> str:
     return KEY_PREFIX + secrets.token_urlsafe(32)
+
+
+def holds_key(text: str) -> bool:
+    """Clients put their key in headers and parameters of their own choosing, too."""
+    return bool(_KEY.search(text))
 
 
 def key_hash(key: str) -> str:

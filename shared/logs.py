@@ -25,7 +25,8 @@ def as_json(role: str) -> None:
 
 def _name_fault(_logger: Any, _level: str, entry: dict[str, Any]) -> dict[str, Any]:
     """Give an exception's type and place, but not its message, which may quote a prompt or a key."""
-    entry.pop("_record", None)
+    if entry.pop("_record", None):  # After its first line, asyncio's message shows the failed task and its exception.
+        entry["event"] = entry["event"].partition("\n")[0]
     entry.pop("_from_structlog", None)
     if info := entry.pop("exc_info", None):
         kind, _, trace = info if isinstance(info, tuple) else sys.exc_info()

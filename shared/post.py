@@ -1,6 +1,7 @@
 """Notes between processes, over pub/sub, so that they never reach Redis's disk."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +11,14 @@ import structlog
 from redis.exceptions import RedisError
 
 from shared import keys, metrics
-from shared.protocol import BEAT_SECONDS, AnyNote, Metrics, Scrape
+from shared.protocol import BEAT_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Scrape
 from shared.store import TIMEOUT_SECONDS, Store, exchange
 
 log = structlog.get_logger()
 SILENT_SECONDS = 8 * BEAT_SECONDS
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[AnyNote]).decode
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode = msgspec.msgpack.Decoder(AnyNote).decode
 
 
 class Post:
@@ -27,6 +29,7 @@ class Post:
         self.listening = asyncio.Event()
         self.on_note: Callable[[AnyNote], None] = lambda _: None
         self.on_gone: Callable[[str], None] = lambda _: None  # Given a receiver that a publish did not reach.
+        self.on_lost: Callable[[], None] = lambda: None  # The subscription broke, so any note may have been missed.
         self._store = store
         self._outbox: dict[str, list[AnyNote]] = {}
 
@@ -54,6 +57,7 @@ class Post:
                 except (RedisError, TimeoutError) as fault:
                     if self.listening.is_set():
                         log.warning("lost Redis", fault=repr(fault))
+                        self.on_lost()
                 self.listening.clear()
                 await asyncio.sleep(0.2)
 
@@ -71,7 +75,7 @@ class Post:
             self.listening.set()
             async with asyncio.timeout(SILENT_SECONDS) as silence:
                 while True:
-                    notes = self._notes((await connection.read_response())[2])
+                    notes = read_notes((await connection.read_response())[2])
                     if not notes:
                         silence.reschedule(loop.time() + SILENT_SECONDS)
                     for note in notes:
@@ -79,19 +83,24 @@ class Post:
         finally:
             await connection.disconnect(nowait=True)
 
-    def _notes(self, message: bytes) -> list[AnyNote]:
-        try:
-            return _decode(message)
-        except msgspec.DecodeError as fault:
-            log.warning("unreadable note", fault=str(fault))
-            return []
-
     def _deliver(self, note: AnyNote) -> None:
         if isinstance(note, Scrape):
             self.send(note.sender, Metrics(note.call, self.name, metrics.exposition()))
+        elif isinstance(note, Gone):
+            self.on_gone(note.sender)
         else:
             self.on_note(note)
 
     def _published(self, receiver: str, reached: asyncio.Future[int]) -> None:
-        if not reached.exception() and reached.result() == 0:
-            self.on_gone(receiver)
+        if not reached.exception() and reached.result() == 0 and receiver != self.name:
+            self.send(self.name, Gone("", receiver))
+
+
+def read_notes(message: bytes) -> list[AnyNote]:
+    """The notes that this version can read. One of a newer kind does not spoil those beside it."""
+    notes = []
+    with contextlib.suppress(*UNREADABLE):
+        for packed in _split(message):
+            with contextlib.suppress(*UNREADABLE):
+                notes.append(_decode(packed))
+    return notes

@@ -13,6 +13,7 @@ PIECE_BYTES = 32 << 10
 WINDOW_BYTES = 256 << 10  # Of one reply, sent by the worker and not yet taken by the client.
 BEAT_SECONDS = 1.0
 SILENCE_SECONDS = 10.0  # After this long without a word, the other side counts as dead.
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # What decoding a ticket or note can raise.
 
 
 class Ticket(msgspec.Struct):
@@ -70,20 +71,21 @@ class Frame(Note):
     headers: dict[str, str] = {}
 
 
-class Taken(Note):
-    """Edge to worker: the client has taken this many more bytes."""
-
-    size: int
-
-
 class Cancel(Note):
     pass
 
 
 class Alive(Note):
-    """Either way: the calls that the sender still runs with the receiver."""
+    """Either way: calls that the sender still runs, each with the frames sent or the bytes that the client has taken.
 
-    calls: list[str]
+    These are totals, so the next note makes up for a lost one.
+    """
+
+    calls: dict[str, int]
+
+
+class Gone(Note):
+    """A process to itself: a publish did not reach `sender`. It arrives after all that `sender` said."""
 
 
 class Scrape(Note):
@@ -94,7 +96,7 @@ class Metrics(Note):
     text: str
 
 
-AnyNote = Pull | Pieces | Started | Frame | Taken | Cancel | Alive | Scrape | Metrics
+AnyNote = Pull | Pieces | Started | Frame | Cancel | Alive | Gone | Scrape | Metrics
 
 
 def piece(body: bytes, index: int) -> bytes:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import uvloop
-from aiohttp import web
+from aiohttp import StreamReader, web
+from aiohttp.typedefs import Handler
 
 from shared import logs
 from shared.config import Config, ConfigError
@@ -71,14 +72,39 @@ async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 async def listening(app: web.Application, process: Process) -> AsyncIterator[None]:
     """Serve an app on the process's port, if it has one. Leaving the block lets open replies finish."""
     grace = process.config.limits.drain_seconds
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=grace or 0.1)
+    uploads = _watch_uploads(app)
+    # aiohttp waits out its timeout twice before it cancels a handler.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=grace / 2 or 0.1)
     await runner.setup()
     try:
         if process.launch.port is not None:
             await web.TCPSite(runner, process.launch.host, process.launch.port, backlog=2048).start()
         yield
     finally:
+        for site in runner.sites:
+            await site.stop()
+        # Once its cleanup has begun, aiohttp discards what clients send.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(grace, process.config.limits.slow_client_seconds)):
+                while not all(body.is_eof() for body in uploads):
+                    await asyncio.sleep(0.02)
         await runner.cleanup()
+
+
+def _watch_uploads(app: web.Application) -> set[StreamReader]:
+    """The bodies of the requests in hand."""
+    bodies: set[StreamReader] = set()
+
+    @web.middleware
+    async def watch(request: web.Request, handler: Handler) -> web.StreamResponse:
+        bodies.add(request.content)
+        try:
+            return await handler(request)
+        finally:
+            bodies.discard(request.content)
+
+    app.middlewares.append(watch)
+    return bodies
 
 
 def add_probes(app: web.Application, ready: Callable[[], Awaitable[bool]]) -> None:

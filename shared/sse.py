@@ -1,6 +1,7 @@
 """Server-sent events, read from pieces cut anywhere."""
 
 import re
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 from shared import wire
@@ -57,7 +58,7 @@ class Reader:
 
 def _event(frame: bytes) -> Event | None:
     name, data = b"", []
-    for line in frame.split(b"\n"):
+    for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))

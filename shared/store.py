@@ -41,7 +41,7 @@ class Store:
     def __init__(self, url: str) -> None:
         self.client: Redis = Redis.from_url(url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS)
         self._connection = self.connection()
-        self._waiting: list[tuple[Command, asyncio.Future[Any] | None]] = []
+        self._waiting: list[tuple[bytes, asyncio.Future[Any] | None]] = []
         self._sender: asyncio.Task[None] | None = None
 
     def connection(self) -> AbstractConnection:
@@ -73,7 +73,7 @@ class Store:
         await self.client.aclose()
 
     def _queue(self, command: Command, answer: asyncio.Future[Any] | None) -> None:
-        self._waiting.append((command, answer))
+        self._waiting.append((_pack(command), answer))  # Here, a command that cannot be packed fails only its caller.
         self._sender = self._sender or asyncio.create_task(self._send_waiting())
 
     async def _send_waiting(self) -> None:
@@ -85,19 +85,23 @@ class Store:
                     (answer.set_exception if isinstance(result, RedisError) else answer.set_result)(result)
         self._sender = None
 
-    async def _results(self, commands: list[Command]) -> list[Any]:
+    async def _results(self, commands: list[bytes]) -> list[Any]:
         try:
-            return await exchange(self._connection, commands, TIMEOUT_SECONDS)
+            return await _exchange(self._connection, commands, TIMEOUT_SECONDS)
         except RedisError as fault:
             return [fault] * len(commands)
 
 
 async def exchange(connection: AbstractConnection, commands: list[Command], seconds: float) -> list[Any]:
     """Send commands in one write, and read the result of each, which may be a `ResponseError`."""
+    return await _exchange(connection, list(map(_pack, commands)), seconds)
+
+
+async def _exchange(connection: AbstractConnection, commands: list[bytes], seconds: float) -> list[Any]:
     results: list[Any] = []
     try:
         async with asyncio.timeout(seconds):
-            await connection.send_packed_command(b"".join(map(_pack, commands)), check_health=False)
+            await connection.send_packed_command(b"".join(commands), check_health=False)
             for _ in commands:
                 try:
                     results.append(await connection.read_response())

@@ -15,20 +15,7 @@ from redis.exceptions import RedisError, ResponseError
 from shared import keys, metrics, protocol
 from shared.allowance import Allowance
 from shared.dialects import unavailable
-from shared.protocol import (
-    GROUP,
-    PIECE_BYTES,
-    Alive,
-    AnyNote,
-    Cancel,
-    Envelope,
-    Frame,
-    Pieces,
-    Pull,
-    Started,
-    Taken,
-    Ticket,
-)
+from shared.protocol import GROUP, PIECE_BYTES, Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
 from shared.role import Process
 from shared.store import TIMEOUT_SECONDS, exchange
 from workers.sink import Sink, refuse
@@ -36,6 +23,8 @@ from workers.sink import Sink, refuse
 PULL_PIECES = 32
 TRANSIT_BYTES = 4 << 20  # Redis drops a subscriber whose backlog passes 32 MB, or 8 MB for a minute.
 UNCLAIMED_MS = 2000  # A ticket that was read this long ago, and never claimed, was read by a dead worker.
+ALIVE_MS = int(5000 * protocol.BEAT_SECONDS)
+CLOCK_SKEW_SECONDS = 60
 IN_FLIGHT = Gauge("kedge_calls_in_flight", "Interactive calls that this worker is running.")
 QUEUE_WAIT = Histogram("kedge_queue_wait_seconds", "From a call's ticket to its claim.", buckets=metrics.SECONDS)
 
@@ -50,9 +39,14 @@ class Line:
         self.task: asyncio.Task[None]
         self.heard = time.monotonic()
         self.pieces: asyncio.Future[Pieces] | None = None
-        self.window = Allowance(protocol.WINDOW_BYTES)
         self.ended = False
-        self._frames = 0
+        self.frames = self._taken = 0
+        self._window = Allowance(protocol.WINDOW_BYTES)
+
+    def hear(self, taken: int) -> None:
+        """The edge still wants the call, and its client has taken this many bytes in all."""
+        self._window.give(max(0, taken - self._taken))
+        self.heard, self._taken = time.monotonic(), max(taken, self._taken)
 
     async def pull(self, indexes: list[int]) -> Pieces:
         self.pieces = asyncio.get_running_loop().create_future()
@@ -67,11 +61,11 @@ class Line:
         step = protocol.WINDOW_BYTES // 4
         for start in range(0, len(data) or 1, step):
             piece = data[start : start + step]
-            await self.window.take(len(piece))
+            await self._window.take(len(piece))
             self.ended = last and start + step >= len(data)
-            frame = Frame(self.ticket.call, self._post.name, self._frames, piece, self.ended, status, headers or {})
+            frame = Frame(self.ticket.call, self._post.name, self.frames, piece, self.ended, status, headers or {})
             self._post.send(self.ticket.edge, frame)
-            self._frames, status, headers = self._frames + 1, 0, None
+            self.frames, status, headers = self.frames + 1, 0, None
 
 
 class Intake:
@@ -91,7 +85,7 @@ class Intake:
 
     async def take_calls(self) -> None:
         """Run calls until the process is told to stop, then finish those that are begun."""
-        connection, reaped = self._store.connection(), 0.0
+        connection, reaped, cursor = self._store.connection(), 0.0, b"0"
         while not self._process.stopping.is_set():
             room = min(16, self._limits.calls_per_worker - len(self._lines))
             if not room or not self._post.listening.is_set():
@@ -102,8 +96,9 @@ class Intake:
             try:
                 if time.monotonic() - reaped > protocol.BEAT_SECONDS:
                     reaped = time.monotonic()
-                    reap = ("XAUTOCLAIM", keys.TICKETS, GROUP, GROUP, UNCLAIMED_MS, "0", "COUNT", room)
-                    self._claim((await self._store.ask(*reap))[1])
+                    reap = ("XAUTOCLAIM", keys.TICKETS, GROUP, GROUP, UNCLAIMED_MS, cursor, "COUNT", room)
+                    cursor, entries, *_ = await self._store.ask(*reap)
+                    self._claim(entries)
                     continue
                 [streams] = await exchange(connection, [read], TIMEOUT_SECONDS + 0.5)
                 if isinstance(streams, ResponseError):
@@ -115,51 +110,71 @@ class Intake:
         await connection.disconnect(nowait=True)
         if tasks := [line.task for line in self._lines.values()]:
             await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)  # A cancelled call is metered on its way out.
 
     async def beat(self) -> None:
         """Show that this worker lives, and stop the calls that their edge no longer speaks of."""
         await self._post.listening.wait()
         while True:
             if await self.is_taking_calls():
-                self._store.tell("SET", keys.WORKER_ALIVE, 1, "PX", int(5000 * protocol.BEAT_SECONDS))
-            running, now = defaultdict(list), time.monotonic()
+                self._store.tell("SET", keys.WORKER_ALIVE, 1, "PX", ALIVE_MS)
+                self._store.tell("PEXPIRE", keys.WORKER_ALIVE, ALIVE_MS)  # A full Redis refuses the SET, but not this.
+            running: dict[str, dict[str, int]] = defaultdict(dict)
+            now = time.monotonic()
             for name, line in self._lines.items():
                 if now - line.heard > 2 * protocol.SILENCE_SECONDS:
                     line.task.cancel()
                 elif not line.ended:
-                    running[line.ticket.edge].append(name)
-            for edge, names in running.items():
-                self._post.send(edge, Alive("", self._post.name, names))
+                    running[line.ticket.edge][name] = line.frames
+            for edge, frames in running.items():
+                self._post.send(edge, Alive("", self._post.name, frames))
             await asyncio.sleep(protocol.BEAT_SECONDS)
 
     def _claim(self, entries: list[Any]) -> None:
         for entry, fields in filter(None, entries):
-            try:
-                ticket = msgspec.msgpack.decode(fields[1], type=Ticket)
-            except (msgspec.DecodeError, TypeError):
-                ticket = None
-            if not ticket or ticket.version > protocol.VERSION:
-                continue  # It stays pending for a newer worker's reaper, until its edge deletes it.
-            if ticket.call not in self._lines:
+            if not (ticket := read_ticket(fields[1] if fields else b"")):
+                self._pass_over(entry)
+            elif ticket.call not in self._lines:
                 QUEUE_WAIT.observe(max(0, time.time() - ticket.queued_at))
                 line = self._lines[ticket.call] = Line(self._process, ticket)
                 line.task = asyncio.create_task(self._run(line, entry))
                 line.task.add_done_callback(lambda _, name=ticket.call: self._lines.pop(name))  # type: ignore[misc]
 
+    def _pass_over(self, entry: bytes) -> None:
+        """Leave a ticket where a newer worker's reaper takes it at once, unless its edge must have given up."""
+        if time.time() - int(entry.partition(b"-")[0]) / 1000 > self._limits.queue_wait_seconds + CLOCK_SKEW_SECONDS:
+            self._remove(entry)
+        else:
+            self._store.tell("XCLAIM", keys.TICKETS, GROUP, GROUP, 0, entry, "IDLE", UNCLAIMED_MS, "JUSTID")
+
+    def _remove(self, entry: bytes) -> None:
+        self._store.tell("XACK", keys.TICKETS, GROUP, entry)
+        self._store.tell("XDEL", keys.TICKETS, entry)
+
     async def _run(self, line: Line, entry: bytes) -> None:
-        size = line.ticket.size if line.ticket.size > protocol.LARGE_BODY_BYTES else 0
         with contextlib.ExitStack() as held, contextlib.suppress(TimeoutError):
-            self._store.tell("XACK", keys.TICKETS, GROUP, entry)
-            self._store.tell("XDEL", keys.TICKETS, entry)
-            if size:
-                dialect = (await line.pull([])).envelope.dialect  # The claim cannot wait for room.
-                try:
-                    await asyncio.wait_for(self._large.take(size), self._limits.queue_wait_seconds)
-                except TimeoutError:
-                    await refuse(line, dialect, unavailable("Kedge is running as many large requests as it may."))
-                    return
-                held.callback(self._large.give, size)
-            await self._answer(*await self._fetch(line), line)
+            try:
+                request = await self._fetch(line) if await self._make_room(line, held) else None
+            finally:
+                # Until the edge knows of the claim, only the ticket can save the call from this worker's death.
+                # Sent a turn later, the removal shares a round trip with the call's first reads.
+                asyncio.get_running_loop().call_soon(self._remove, entry)
+            if request:
+                await self._answer(*request, line)
+
+    async def _make_room(self, line: Line, held: contextlib.ExitStack) -> bool:
+        """A large body waits its turn. False if it was refused."""
+        if (size := line.ticket.size) > protocol.LARGE_BODY_BYTES:
+            dialect = (await line.pull([])).envelope.dialect  # The claim cannot wait for room.
+            try:
+                await asyncio.wait_for(self._large.take(size), self._limits.queue_wait_seconds)
+            except TimeoutError:
+                await refuse(line, dialect, unavailable("Kedge is running as many large requests as it may."))
+                return False
+            held.callback(self._large.give, size)
+        return True
 
     async def _fetch(self, line: Line) -> tuple[Envelope, bytes]:
         """The body. Most of it has usually come with the conversation's last call."""
@@ -181,15 +196,13 @@ class Intake:
         return answer.envelope, b"".join(pieces)
 
     def _on_note(self, note: AnyNote) -> None:
-        for name in note.calls if isinstance(note, Alive) else [note.call]:
+        for name, taken in note.calls.items() if isinstance(note, Alive) else [(note.call, 0)]:
             if line := self._lines.get(name):
-                line.heard = time.monotonic()
+                line.hear(taken)
         if not (line := self._lines.get(note.call)):
             return
         if isinstance(note, Pieces) and line.pieces and not line.pieces.done():
             line.pieces.set_result(note)
-        elif isinstance(note, Taken):
-            line.window.give(note.size)
         elif isinstance(note, Cancel) and not line.ended:
             line.task.cancel()
 
@@ -197,3 +210,12 @@ class Intake:
         for line in self._lines.values():
             if line.ticket.edge == edge and not line.ended:
                 line.task.cancel()
+
+
+def read_ticket(packed: bytes) -> Ticket | None:
+    """None for one that this version cannot run."""
+    try:
+        ticket = msgspec.msgpack.decode(packed, type=Ticket)
+    except protocol.UNREADABLE:
+        return None
+    return ticket if ticket.version <= protocol.VERSION else None

@@ -36,8 +36,9 @@ class Failure(Exception):
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)
 
     @classmethod
-    def of(cls, dialect: Dialect, status: int, message: str) -> "Failure":
-        return cls(status, wire.dumps(error_body(dialect, status, message)), {}, answered=False)
+    def of(cls, dialect: Dialect, status: int, message: str, *, lasting: bool = False) -> "Failure":
+        headers = {"x-should-retry": "false"} if lasting else {}
+        return cls(status, wire.dumps(error_body(dialect, status, message)), headers, answered=False)
 
     @property
     def retry_after(self) -> float | None:
@@ -112,10 +113,13 @@ class Upstream:
                         answer.status, await answer.whole(), answer.headers | {"content-type": answer.content_type}
                     )
                 if answer.status >= 300:
-                    raise Failure.of(dialect, 502, "The provider redirected the call. Correct its base_url in Kedge.")
+                    message = "The provider redirected the call. Correct its base_url in Kedge."
+                    raise Failure.of(dialect, 502, message, lasting=True)
                 yield answer
         except _TooLong:
-            raise Failure.of(dialect, 502, "The provider's reply passed Kedge's limits.reply_mb.") from None
+            raise Failure.of(
+                dialect, 502, "The provider's reply passed Kedge's limits.reply_mb.", lasting=True
+            ) from None
         except TimeoutError:
             raise Failure.of(dialect, 504, f"The provider at {address.host} took too long.") from None
         except aiohttp.ClientError as fault:

@@ -1,9 +1,12 @@
 """Tenants' budgets. A call holds its worst-case price before it is sent, so racing calls cannot overspend."""
 
+import asyncio
 import math
+import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from shared import keys
 from shared.config import Config
@@ -15,21 +18,36 @@ NANO = 10**9  # Sums are kept in whole nanodollars.
 TOKENS_PER_ESTIMATED = 2  # The estimate is a token for four bytes; dense text has one for two.
 ASSUMED_OUTPUT_TOKENS = 8192  # Where a request sets no limit.
 
+# The hash has the sums `spent` and `held`, and a field for each hold: its size, and when its call must have ended.
+# A hold older than that is a dead worker's. What its call cost is unknown, so all of it counts as spent.
 # Gives 0 if the sum is now held; 1 if calls in flight leave no room; 2 if what was spent leaves none.
 _HOLD = Script("""
-local sums = redis.call('HMGET', KEYS[1], 'spent', 'held')
+local sums, now = redis.call('HMGET', KEYS[1], 'spent', 'held'), tonumber(redis.call('TIME')[1])
 local room = ARGV[2] - (sums[1] or 0) - ARGV[1]
-if room < 0 then return 2 end
-if room < tonumber(sums[2] or 0) then return 1 end
+if room < tonumber(sums[2] or 0) then
+  for _, value in ipairs(redis.call('HVALS', KEYS[1])) do
+    local size, ends = value:match('(%d+) (%d+)')
+    if size and tonumber(ends) < now then room = room - size end
+  end
+  return room < 0 and 2 or 1
+end
+redis.call('HSET', KEYS[1], ARGV[3], ARGV[1] .. ' ' .. now + ARGV[4])
 redis.call('HINCRBY', KEYS[1], 'held', ARGV[1])
 redis.call('EXPIRE', KEYS[1], 70 * 86400)
 return 0
 """)
+# It counts once however often it is sent. A full Redis allows a script that begins by deleting.
+_SETTLE = """
+if redis.call('HDEL', KEYS[1], ARGV[1]) == 0 then return end
+redis.call('HINCRBY', KEYS[1], 'held', ARGV[2])
+redis.call('HINCRBY', KEYS[1], 'spent', ARGV[3])
+"""
 
 
 class Hold(NamedTuple):
     key: str
     nanodollars: int
+    id: str
 
 
 class Budgets:
@@ -48,8 +66,9 @@ class Budgets:
         end = start + timedelta(days=1)
         if tenant.budget_period == "month":
             start, end = start.replace(day=1), (start.replace(day=1) + timedelta(days=32)).replace(day=1)
-        hold = Hold(keys.of_tenant(name, "budget", f"{tenant.budget_period}:{start:%F}"), math.ceil(worst * NANO))
-        verdict = await self._store.run(_HOLD, [hold.key], hold.nanodollars, round(tenant.budget_usd * NANO))
+        key = keys.of_tenant(name, "budget", f"{tenant.budget_period}:{start:%F}")
+        hold = Hold(key, math.ceil(worst * NANO), secrets.token_hex(8))
+        verdict = await self._take(hold, tenant.budget_usd)
         if not verdict:
             return hold
         reason = (
@@ -64,8 +83,22 @@ class Budgets:
 
     def settle(self, hold: Hold | None, cost_usd: float) -> None:
         if hold:
-            self._store.tell("HINCRBY", hold.key, "spent", round(cost_usd * NANO))
-            self._store.tell("HINCRBY", hold.key, "held", -hold.nanodollars)
+            settling = self._store.ask("EVAL", _SETTLE, 1, hold.key, hold.id, -hold.nanodollars, round(cost_usd * NANO))
+            settling.add_done_callback(partial(self._settle_again, hold, cost_usd))
+
+    def _settle_again(self, hold: Hold, cost_usd: float, settling: asyncio.Future[Any]) -> None:
+        if settling.exception():
+            asyncio.get_running_loop().call_later(1, self.settle, hold, cost_usd)
+
+    async def _take(self, hold: Hold, budget_usd: float) -> int:
+        seconds = math.ceil(self._config.limits.reply_seconds)
+        try:
+            return int(
+                await self._store.run(_HOLD, [hold.key], hold.nanodollars, round(budget_usd * NANO), hold.id, seconds)
+            )
+        except BaseException:
+            self.settle(hold, 0)  # Redis may have run the script, though the call has gone or had no answer.
+            raise
 
 
 def _worst_case(plan: Plan, output_tokens: int | None) -> float | None:
