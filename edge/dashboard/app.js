@@ -108,7 +108,7 @@ function renderUsage({ shapes, series, tenants, listed, shown, breakdown, misses
   show("shapes", views.shapes(shapes));
   show("misses", views.misses(misses, chooseConversation));
   show("breakdown", views.breakdown(breakdown, chooseConversation));
-  const label = (row) => [tenants.rows.length > 1 && row.tenant, row.key, counted(row.requests, "call"), cost(row)];
+  const label = (row) => [tenants.rows.length > 1 && row.tenant, row.key, counted(row.requests, "request"), cost(row)];
   const options = listed.map((row) => [`${row.tenant}:${row.key}`, label(row).filter(Boolean).join(" · ")]);
   offer("conversation", options, shown);
   show("calls", calls ? views.calls(calls, part("calls").clientWidth) : nothing("Choose a conversation."));

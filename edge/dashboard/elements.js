@@ -31,9 +31,9 @@ function formatter(options) {
 
 const USD = { style: "currency", currency: "USD" };
 const cents = formatter(USD);
-const fractions = formatter({ ...USD, maximumSignificantDigits: 2 });
+const fractions = formatter({ ...USD, minimumFractionDigits: 4 });
 
-export const dollars = (value) => (value && Math.abs(value) < 0.01 ? fractions : cents)(value);
+export const dollars = (value) => (value && Math.abs(value) < 0.1 ? fractions : cents)(value);
 export const count = formatter({});
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });

@@ -92,14 +92,23 @@ const missOf = (call) => (call.cause ? [call.cause, call.detail].filter(Boolean)
 const targetOf = (call) => `${call.provider} / ${call.target_model}`;
 const outcomeOf = (call) => (call.outcome === "failed" && call.status ? `failed (${call.status})` : call.outcome);
 
+// The attempts of one call share its number.
+function numbered(attempts) {
+  const ids = [...new Set(attempts.map((call) => call.request_id))];
+  return attempts.map((call) => ({ ...call, number: String(ids.indexOf(call.request_id) + 1) }));
+}
+
 export function calls({ rows, timezone, retained_from }, width) {
   if (!rows.length) return nothing(`This conversation's calls are not kept. Single calls go back to ${retained_from}.`);
-  const slots = rows.map((call, index) => ({
-    label: String(index + 1),
+  // An attempt that counted no tokens would look like a collapse. The table lists it.
+  const billed = numbered(rows).filter((call) => prompt(call).some(([, tokens]) => tokens));
+  if (!billed.length) return nothing("No provider reported tokens for these calls.");
+  const slots = billed.map((call) => ({
+    label: call.number,
     parts: prompt(call),
-    mark: call.miss_tokens ? call.cause : call.outcome === "failed" ? outcomeOf(call) : "",
+    mark: call.miss_tokens ? call.cause : "",
     tip: [
-      `Call ${index + 1}, ${moment(call.at, timezone)}: ${call.shape}, ${outcomeOf(call)}, ${dollars(call.cost_usd)}`,
+      `Call ${call.number}, ${moment(call.at, timezone)}: ${call.shape}, ${outcomeOf(call)}, ${dollars(call.cost_usd)}`,
       targetOf(call),
       prompt(call).map(([kind, tokens]) => `${count(tokens)} ${kind}`).join(", "),
       missOf(call),
@@ -110,7 +119,7 @@ export function calls({ rows, timezone, retained_from }, width) {
 
 export function callTable({ rows, timezone }) {
   const columns = {
-    Call: (call) => String(rows.indexOf(call) + 1),
+    Call: (call) => call.number,
     When: (call) => moment(call.at, timezone),
     "Request id": (call) => call.request_id,
     Target: (call) => name(targetOf(call)),
@@ -119,7 +128,7 @@ export function callTable({ rows, timezone }) {
     ...TOKENS,
     Cost: (call) => dollars(call.cost_usd),
   };
-  return table(columns, rows, 6);
+  return table(columns, numbered(rows), 6);
 }
 
 export function misses({ rows, timezone }, choose) {

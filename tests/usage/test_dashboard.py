@@ -50,6 +50,7 @@ async def test_a_collapse_is_shown_with_its_cause_and_names_stay_text(site):
             record(at=time.time() - 2 * DAY, conversation="dear", cost_usd=2.0, shape="no-tools"),
             record(conversation=MARKUP, model=MARKUP),
             record(conversation=MARKUP, model=MARKUP, **collapse),
+            record(conversation=MARKUP, outcome="failed", tokens=Tokens(), cost_usd=0.0, baseline_usd=0.0),
             record(conversation="new", model="new", cost_usd=None),
         )
         await page.get_by_role("button", name="7 days").click()
@@ -67,7 +68,9 @@ async def test_a_collapse_is_shown_with_its_cause_and_names_stay_text(site):
         await page.locator("#misses").get_by_role("button", name=MARKUP).click()
         await expect(page.locator("#calls text.lost")).to_have_text("tools-changed")
         heights = await page.locator("#calls rect.read").evaluate_all("all => all.map(bar => bar.getBBox().height)")
-        assert heights[0] > heights[1] == 0
+        assert heights[0] > 0
+        assert heights[1:] == [0]
+        await expect(page.locator("#call-table tbody tr")).to_have_count(3)
         assert await page.locator("main img").count() == 0
 
         async with page.expect_download() as download:
