@@ -1,0 +1,135 @@
+"""Plays recorded calls through a worker's own gateway in virtual time, and sends each directly as well."""
+
+import asyncio
+import contextlib
+import math
+import tempfile
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from kedge import data_folder, memory_redis
+from kedge.private_redis import PrivateRedis
+from kedge.replay.bills import Charge, as_sent_directly, charge
+from kedge.replay.providers import simulated
+from kedge.replay.recorded import Notes, Recorded
+from shared import keys, wire
+from shared.config import DEFAULT_TENANT, Config
+from shared.dialects import error_message
+from shared.protocol import MAX_BODY_BYTES, Envelope
+from shared.request import Request
+from shared.simulator import Rejected, Reply, ToolCall
+from shared.simulator.server import Simulator
+from shared.store import Store
+from shared.usage.record import STREAM_FIELD, Record
+from workers.gateway import Gateway
+from workers.pipeline.translate import Ineligible
+from workers.services import Services
+from workers.sink import Collected
+
+
+class Played(NamedTuple):
+    call: Recorded
+    model: str
+    direct: Charge
+    recorded: Charge | None
+    records: list[Record]  # Kedge's attempts for this call, and its pings after it.
+
+
+@dataclass
+class SizedReply(Reply):
+    size: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.size
+
+
+@dataclass
+class Clock:
+    now: float
+
+    def __call__(self) -> float:
+        return self.now
+
+
+async def play(config: Config, calls: Iterable[Recorded], start: float, notes: Notes) -> list[Played]:
+    """`calls` are in the order of their times."""
+    clock = Clock(start)
+    async with simulated(config, clock) as (offline, simulators), _memory_store() as store:
+        services = Services(offline, store, clock)
+        player = Player(Gateway(services), clock, simulators)
+        try:
+            for number, call in enumerate(calls):
+                await player.wait_until(call.at)
+                try:
+                    await player.play(str(number), call)
+                except (Rejected, ValueError, RecursionError) as fault:
+                    notes.skipped[call.place] = str(fault)
+            await player.wait_until(math.inf)  # Kedge cannot know that the last call was the last.
+        finally:
+            await services.close()
+    return list(player.played.values())
+
+
+class Player:
+    def __init__(self, gateway: Gateway, clock: Clock, simulators: dict[str, Simulator]) -> None:
+        self._gateway, self._clock, self._simulators = gateway, clock, simulators
+        self.played: dict[str, Played] = {}
+
+    async def wait_until(self, at: float) -> None:
+        """Send the pings that fall due meanwhile, and collect what was metered."""
+        keep_warm, store = self._gateway.keep_warm, self._gateway.services.store
+        while (due := keep_warm.next_due()) is not None and due < at:
+            self._clock.now = due
+            await asyncio.gather(*keep_warm.renew_due())
+        self._clock.now = at
+        entries, _ = await asyncio.gather(store.ask("XRANGE", keys.USAGE, "-", "+"), store.ask("DEL", keys.USAGE))
+        for _, fields in entries:
+            record = msgspec.msgpack.decode(fields[fields.index(STREAM_FIELD) + 1], type=Record)
+            if record.request_id in self.played:
+                self.played[record.request_id].records.append(record)
+
+    async def play(self, name: str, call: Recorded) -> None:
+        """A call that fails either way is in neither bill."""
+        body = {key: value for key, value in call.body().items() if key not in ("stream", "stream_options")}
+        envelope, sink, raw = Envelope(name, DEFAULT_TENANT, call.dialect), Collected(), wire.dumps(body)
+        if len(raw) > MAX_BODY_BYTES:
+            raise ValueError(f"the request is above Kedge's limit of {MAX_BODY_BYTES >> 20} MB")
+        for simulator in self._simulators.values():
+            simulator.script.clear()
+            simulator.script.append(
+                SizedReply("Done.", [ToolCall("tool", {})] * call.calls_tool, size=call.output_tokens)
+            )
+        await self._gateway.answer(envelope, raw, sink, patience=0)
+        await self._gateway.services.store.ask("PING")  # Or its writes could time out while the direct call is billed.
+        if sink.status != 200:
+            raise ValueError(f"refused with {sink.status}: {error_message(bytes(sink.body))}")
+        request = Request.of(call.dialect, body)
+        for target in self._gateway.services.catalog.targets(envelope, request):
+            with contextlib.suppress(Ineligible):
+                cache = self._simulators[target.provider.name].model
+                bill = cache.serve(*as_sent_directly(request, target), call.at, "direct")
+                recorded = Charge(call.usage, target.cost(call.usage)) if call.usage else None
+                self.played[name] = Played(call, body["model"], charge(target, bill, call.output_tokens), recorded, [])
+                return
+        raise ValueError("no target could take it without Kedge")
+
+
+@contextlib.asynccontextmanager
+async def _memory_store() -> AsyncIterator[Store]:
+    """fakeredis in this process, so that nothing of a conversation reaches the disk."""
+    with tempfile.TemporaryDirectory(prefix="kedge-") as name, data_folder.claimed(Path(name)) as folder:
+        server = asyncio.create_task(memory_redis.serve(str(folder.socket)))
+        while not folder.socket.exists():
+            for failed in (await asyncio.wait([server], timeout=0.01))[0]:
+                failed.result()
+        store = Store(PrivateRedis(None, folder.redis, folder.socket).url)
+        try:
+            yield store
+        finally:
+            await store.close()
+            server.cancel()
