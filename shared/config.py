@@ -1,5 +1,6 @@
 """The config file: its keys, their defaults, and errors that name the file and the key."""
 
+import os
 import re
 import tomllib
 from fnmatch import fnmatchcase
@@ -72,6 +73,13 @@ class Usage(Section):
     rows_per_day: int = Field(default=300, ge=2, le=5000)
 
 
+class Batches(Section):
+    concurrency: PositiveInt = 64
+    warm_first_usd: NonNegativeFloat = 0.25
+    window_hours: float = Field(default=24, gt=0, le=24)
+    kept_days: int = Field(default=29, ge=3, le=30)
+
+
 class Price(Section):
     """Dollars for a million tokens."""
 
@@ -112,6 +120,7 @@ class Config(Section):
     failover: Failover = Failover()
     limits: Limits = Limits()
     usage: Usage = Usage()
+    batches: Batches = Batches()
     providers: dict[Name, Provider] = Field({}, validate_default=True)
     models: dict[str, Model] = Field(default_factory=dict)
     tenants: dict[Name, Tenant] = Field(default_factory=dict)
@@ -154,6 +163,12 @@ class Config(Section):
 _ANYONE = Tenant()
 
 
+def key_of(provider: Provider) -> str | None:
+    if provider.api_key:
+        return provider.api_key.get_secret_value()
+    return os.environ.get(provider.api_key_env or "", "").strip() or None
+
+
 def _filled(name: str, table: dict[str, Any]) -> dict[str, Any]:
     preset = table.get("preset", name if name in PRESETS else "compatible")
     if not isinstance(preset, str) or preset not in PRESETS:
@@ -191,6 +206,6 @@ def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
     except (OSError, tomllib.TOMLDecodeError) as fault:
         raise ConfigError(f"{path}: {fault}") from None
     for name, provider in config.providers.items():
-        if needs_provider_keys and provider.api_key_env and not provider.key():
+        if needs_provider_keys and provider.api_key_env and not key_of(provider):
             raise ConfigError(f"{path}: providers.{name}.api_key_env: the variable that it names is not set")
     return config

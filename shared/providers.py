@@ -1,6 +1,5 @@
 """What Kedge knows of a provider. Every key here can be set in the config; `presets` holds the rows."""
 
-import os
 import re
 from typing import Any, Literal
 
@@ -82,8 +81,3 @@ class Provider(Section):
             if re.search(pattern, model):
                 facts |= overrides
         return Provider.model_validate(facts)
-
-    def key(self) -> str | None:
-        if self.api_key:
-            return self.api_key.get_secret_value()
-        return os.environ.get(self.api_key_env or "", "").strip() or None

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from shared import sse, wire
-from shared.dialects import error_event, error_message
+from shared.dialects import Refusal, error_event, error_message
 from shared.usage.record import Tokens
 from workers.keep_warm import KeepWarm
 from workers.meter import Outcome, record_of
@@ -40,7 +40,7 @@ class Attempt:
         self.reading = Reading(self._dialect, target.provider)
         self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
         translates = self._dialect != call.envelope.dialect
-        self._reply = Reply(call.history.request, target.provider, target.model) if translates else None
+        self._reply = Reply(call.history.request, target.provider, target.model, int(call.now)) if translates else None
         options = call.history.request.get("stream_options")
         self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
         self.began = self._answered = services.clock()
@@ -69,7 +69,7 @@ class Attempt:
                 size, body = len(body), b""
                 ending = await self._read(answer, sink)
                 # The next call may come the moment that this one ends, so its state is stored first.
-                if trail := self.settle("failed" if self.reading.error else "ok"):
+                if trail := self.settle("failed" if self.reading.error or self._is_garbled else "ok"):
                     keep_warm.hold(self._call, plan, trail, size)
                 await self._send(sink, ending, last=True)
                 await answer.finish()
@@ -94,6 +94,8 @@ class Attempt:
             ending = await self._stream(answer, sink) if streams else self.whole(await answer.whole())
         except MALFORMED:
             raise Failure.of(self._dialect, 502, "The provider's reply is not valid in its dialect.") from None
+        except Refusal as refusal:
+            raise Failure.of(self._dialect, refusal.status, refusal.message) from None
         if self._text_only and not self._text_only.spoke:
             raise Wordless
         return ending
@@ -122,7 +124,7 @@ class Attempt:
                     self._begin()
                 if begun:
                     passed += self._for_client(event)
-                if reading.finished:
+                if reading.finished or self._is_garbled:
                     return b"".join([event.encode() for event in passed])
             if passed:
                 await self._send(sink, b"".join([event.encode() for event in passed]), last=False)
@@ -133,6 +135,11 @@ class Attempt:
             return []
         events = self._text_only.feed(event) if self._text_only else [event]
         return [out for event in events for out in self._reply.feed(event)] if self._reply else events
+
+    @property
+    def _is_garbled(self) -> bool:
+        """Translation has had to end the stream with an error."""
+        return self._reply is not None and self._reply.failed
 
     def _begin(self) -> None:
         """The reply has begun, so what this call wrote can be read."""

@@ -48,7 +48,7 @@ class Catalog:
         targets = []
         for listed in self._config.models[name].targets if name in self._config.models else unlisted:
             provider = self._config.providers[listed.provider].for_model(listed.model)
-            is_callers = not provider.key() and _is_vendor(provider, dialect)
+            is_callers = not settings.key_of(provider) and _is_vendor(provider, dialect)
             credential = given if is_callers else _configured_credential(provider)
             tiers, window = prices.published(provider, listed.model, context, at)
             account = _digest(
@@ -75,7 +75,7 @@ def _is_vendor(provider: Provider, dialect: Dialect) -> bool:
 
 
 def _configured_credential(provider: Provider) -> Credential:
-    if not (key := provider.key()):
+    if not (key := settings.key_of(provider)):
         return ()
     return (("x-api-key", key),) if provider.auth == "x-api-key" else (("authorization", f"Bearer {key}"),)
 

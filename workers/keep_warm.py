@@ -13,7 +13,7 @@ from shared.dialects import Refusal
 from workers.meter import Outcome, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.lifetimes import RENEW_AT
-from workers.pipeline.ping import ping
+from workers.pipeline.ping import may_ping, ping
 from workers.pipeline.plan import Plan
 from workers.pipeline.replies import Reading
 from workers.pipeline.trail import Trail
@@ -46,16 +46,10 @@ class KeepWarm:
         self._pinging: set[asyncio.Task[None]] = set()
 
     def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
-        """Take the place of the conversation's last call. Only a cache that is written at markers has a known life."""
+        """Take the place of the conversation's last call."""
         name, warmth = (call.envelope.tenant, trail.conversation), trail.warmth.get(plan.target.id)
         self._held.pop(name, None)
-        if (
-            plan.outlook.renews
-            and plan.places
-            and warmth
-            and warmth.used_at == trail.at
-            and not call.history.is_partial
-        ):
+        if self._services.config.cache.keep_warm and warmth and warmth.used_at == trail.at and may_ping(plan):
             with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
                 self._held[name] = _Held(call, plan, trail, body_bytes * MEMORY_PER_BYTE, warmth.ttl, warmth.used_at)
 

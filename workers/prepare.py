@@ -69,7 +69,6 @@ class Preparer:
             is_known=is_known,
             trail=trail,
             gaps=await services.gaps.of(tenant),
-            keep_warm=services.config.cache.keep_warm,
             heads=heads,
         )
         call = await self._with_rare_state(call, targets)

@@ -12,8 +12,6 @@ from workers.pipeline.lifetimes import Outlook
 from workers.pipeline.target import USUAL_RATIOS, Target
 from workers.pipeline.trail import Trail, Warmth
 
-_SUBSCRIPTION_SIGNS = ("sk-ant-oat", "Bearer eyJ")  # Claude's OAuth tokens, and ChatGPT's, which are JWTs.
-
 
 @dataclass(frozen=True)
 class Call:
@@ -25,7 +23,6 @@ class Call:
     is_known: bool  # Kedge has sent every answered part of this history before.
     trail: Trail | None  # Of the call before this one.
     gaps: Gaps
-    keep_warm: bool
     heads: frozenset[str] = frozenset()  # Targets on which another conversation has warmed the tools and system prompt.
     is_shared: bool = False  # A recent call had the same history up to the last block.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
@@ -65,13 +62,7 @@ class Call:
         last = self.trail.warmth.get(target.id) if self.trail and self.extends else None
         return last if last and last.toolset == toolset and self.now < last.answered_at + last.ttl else None
 
-    def may_renew(self, target: Target) -> bool:
-        """Pings spend money unasked, and on a subscription they would spend its allowance."""
-        login = target.is_callers and "oauth" in self.betas
-        signs = any(sign in value for value in target.credential.values() for sign in _SUBSCRIPTION_SIGNS)
-        return self.keep_warm and not login and not signs
-
     def outlook(self, target: Target, *, has_long: bool) -> Outlook:
         provider, calls = target.provider, self.trail.calls + 1 if self.trail else 1
         rates, long = target.rates(self.tokens) or USUAL_RATIOS, provider.long_cache_ttl_seconds if has_long else None
-        return Outlook(self.gaps, rates, provider.cache_ttl_seconds, long, calls, self.may_renew(target))
+        return Outlook(self.gaps, rates, provider.cache_ttl_seconds, long, calls)

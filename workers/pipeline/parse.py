@@ -52,6 +52,8 @@ class _Parser:
         self.dialect, self.name, self.body = dialect, HISTORY_FIELDS[dialect], memoryview(body)
         self.earlier = earlier.request.fields if earlier else {}
         kept = bisect_left(earlier.ends, True, key=self._differs) if earlier else 0
+        if earlier and kept and not isinstance(earlier.request.turns[kept - 1].value, dict):
+            kept = 0  # A number could go on: 12 begins 121.
         self.turns = list(earlier.request.turns[:kept]) if earlier else []
         self.ends = earlier.ends[:kept] if earlier else []
         self.fields: dict[str, Part] = {}

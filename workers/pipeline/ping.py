@@ -3,6 +3,15 @@
 from shared.request import Request
 from workers.pipeline.plan import Plan
 
+_SUBSCRIPTION_SIGNS = ("sk-ant-oat", "Bearer eyJ")  # Claude's OAuth tokens, and ChatGPT's, which are JWTs.
+
+
+def may_ping(plan: Plan) -> bool:
+    """Only a cache that is written at markers has a known life. A subscription's allowance is not Kedge's to spend."""
+    signs = any(sign in value for value in plan.target.credential.values() for sign in _SUBSCRIPTION_SIGNS)
+    login = signs or (plan.target.is_callers and "oauth" in plan.headers.get("anthropic-beta", ""))
+    return bool(plan.places) and not login and not plan.source.is_partial
+
 
 def ping(plan: Plan) -> Request | None:
     """None where any change that silences the model would also miss the cache."""
