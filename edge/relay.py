@@ -21,6 +21,7 @@ class Relay:
     def __init__(self, request: web.Request, dispatcher: Dispatcher, call: Call, limits: Limits) -> None:
         self._request, self._dispatcher, self._call, self._limits = request, dispatcher, call, limits
         self._dialect = call.envelope.dialect
+        self._timer: asyncio.TimerHandle
 
     async def respond(self) -> web.StreamResponse:
         # A keep-alive commits the reply to a 200, so the provider's own status and headers get longer to come.
@@ -68,28 +69,30 @@ class Relay:
                 else:
                     events += frame.data
                     if frame.last:
-                        return await self._write(response, events, last=True)
+                        return await self._write(response, bytes(events), last=True)
                     if events.endswith(b"\n\n"):
-                        await self._write(response, events)
-                        events = bytearray()
+                        await self._write(response, bytes(events))
+                        events.clear()
                 frame = await self._next()
         except (Refusal, RedisError) as fault:
             refusal = fault if isinstance(fault, Refusal) else refusal_for(fault)
             self._dispatcher.cancel(self._call)
             await self._write(response, refusal.event(self._dialect), last=True)
 
-    async def _write(self, response: web.StreamResponse, data: bytes | bytearray, *, last: bool = False) -> None:
+    async def _write(self, response: web.StreamResponse, data: bytes, *, last: bool = False) -> None:
+        # Timers, since aiohttp cannot write again on a connection where a write was cancelled.
+        self._timer = asyncio.get_running_loop().call_later(self._limits.slow_client_seconds, self._on_slow_client)
         try:
-            async with asyncio.timeout(self._limits.slow_client_seconds):
-                await (response.write_eof(bytes(data)) if last else response.write(data))
-        except TimeoutError:
-            slow = Refusal(408, "The client did not read the reply in time.")
-            if not last:
-                self._call.fail("slow-client", slow)
-                raise slow from None
-            if transport := self._request.transport:
-                transport.abort()  # Closing would wait for the client to take what is buffered.
-            raise ConnectionResetError from None
+            await (response.write_eof(data) if last else response.write(data))
+        finally:
+            self._timer.cancel()
+
+    def _on_slow_client(self) -> None:
+        """Stop the provider now, and give the client as long again to read up to the error."""
+        self._call.fail("slow-client", Refusal(408, "The client did not read the reply in time."))
+        self._dispatcher.cancel(self._call)
+        if transport := self._request.transport:  # Closing it would wait for the client to take what is buffered.
+            self._timer = asyncio.get_running_loop().call_later(self._limits.slow_client_seconds, transport.abort)
 
 
 def _opens_stream(head: Frame) -> bool:

@@ -1,0 +1,65 @@
+"""Each check of the chaos run fails on the fault that it names, and on no other."""
+
+import pytest
+
+from benchmarks.chaos_checks import Evidence, Served, Tried, reply_text, token
+from shared import sse
+from shared.simulator import Bill
+from shared.simulator.server import Call
+from tests.trust.client import Result
+
+FIRST, SECOND = token(1, 0, 0), token(1, 1, 0)
+ROW = {
+    "request_id": "r",
+    "at": "noon",
+    "model": "m",
+    "input_tokens": 5,
+    "cache_read_tokens": 0,
+    "cache_write_tokens": 0,
+}
+ERROR = sse.named({"type": "error", "error": {"message": "Cut."}}).encode()
+STOP = sse.named({"type": "message_stop"}).encode()
+
+
+def served(name, prefixes, fault="none"):
+    return Served(name, "m", prefixes, fault, Call("messages", {}, b"", {}, Bill(fresh=5 * len(prefixes))))
+
+
+def tried(text, ending, status=200):
+    body = sse.named({"type": "content_block_delta", "delta": {"text": text}}).encode() + ending
+    return Tried(FIRST, Result("messages", status, {"content-type": "text/event-stream"}, body), 0)
+
+
+SOUND = {
+    "served": [served(FIRST, [b"a"], "cut"), served(FIRST, [b"a"]), served(SECOND, [b"a", b"b"])],
+    "tried": [tried(FIRST, ERROR), tried(reply_text(FIRST), STOP)],
+    "unedited": {FIRST: b"other"},
+    "counted": [ROW],
+    "summed": 1,
+}
+
+
+@pytest.mark.parametrize(
+    ("check", "change"),
+    [
+        (None, {}),
+        ("no prefix was rewritten", {"served": [served(FIRST, [b"a"]), served(SECOND, [b"x", b"b"])]}),
+        ("no call hung", {"tried": [Tried(FIRST, None, 60)]}),
+        ("no cut reply ended normally", {"tried": [tried(FIRST, STOP)]}),
+        ("no cut reply ended normally", {"tried": [tried(reply_text(FIRST), b"")]}),
+        ("no client got another's bytes", {"tried": [tried(SECOND, ERROR)]}),
+        ("no answered call was sent again", {"served": [served(FIRST, [b"a"])] * 2}),
+        ("no usage was counted twice", {"counted": [ROW, ROW], "summed": 2}),
+        ("no usage was counted twice", {"counted": [ROW | {"at": n} for n in range(3)], "summed": 3}),
+        ("no usage was counted twice", {"summed": 2}),
+        ("every 503 had Retry-After", {"tried": [tried("", ERROR, 503)]}),
+        ("the provider rejected nothing", {"rejections": ["Too many markers."]}),
+        ("nothing crashed", {"logs": '{"event": "call failed", "exception": "KeyError"}'}),
+        ("the fleet recovered", {"stuck": ["the worker ended"]}),
+        ("compression and metering were at work", {"unedited": {FIRST: b"a"}}),
+    ],
+)
+def test_a_check_fails_on_its_fault(check, change):
+    failed = [name for name, found in Evidence(**SOUND | change).violations().items() if found]
+
+    assert failed == ([check] if check else [])
