@@ -99,8 +99,11 @@ async def exchange(connection: AbstractConnection, commands: list[Command], seco
 
 async def _exchange(connection: AbstractConnection, commands: list[bytes], seconds: float) -> list[Any]:
     results: list[Any] = []
+    loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
+    # The last second starts only when the loop runs: time that this process spent on a huge body is not Redis's.
+    last_second = loop.call_later(seconds - 1, lambda: timeout.reschedule(loop.time() + 1))
     try:
-        async with asyncio.timeout(seconds):
+        async with timeout:
             await connection.send_packed_command(b"".join(commands), check_health=False)
             for _ in commands:
                 try:
@@ -113,4 +116,6 @@ async def _exchange(connection: AbstractConnection, commands: list[bytes], secon
     except RedisError:
         await connection.disconnect(nowait=True)
         raise
+    finally:
+        last_second.cancel()
     return results

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 
 import msgspec
 import pytest
@@ -11,7 +12,7 @@ from shared import keys, protocol, role, sse
 from shared.config import Config
 from shared.post import Post, read_notes
 from shared.protocol import Alive, Cancel, Envelope, Frame, Gone, Pieces, Pull, Started, Ticket
-from shared.store import Store
+from shared.store import Store, exchange
 from tests.fleet import free_port
 from tests.trust.client import Client, question, until
 from workers import intake
@@ -216,3 +217,13 @@ async def test_a_command_that_cannot_be_sent_fails_only_its_caller(rig):
         await rig.store.ask("GET", "\ud800")
 
     assert await rig.store.ask("PING") == b"PONG"
+
+
+async def test_a_busy_process_does_not_take_redis_for_frozen(rig):
+    connection = rig.store.connection()
+    asking = asyncio.create_task(exchange(connection, [("PING",)], 1.05))
+    await asyncio.sleep(0)
+    time.sleep(1.1)
+
+    assert await asking == [b"PONG"]
+    await connection.disconnect()
