@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from edge import dashboard
+from edge import batches, dashboard
 from edge.calls import Calls
 from edge.dispatch import Dispatcher
 from edge.fleet_metrics import FleetMetrics
@@ -26,6 +26,7 @@ async def serve(process: Process) -> None:
     role.add_probes(app, dispatcher.has_worker)
     app.add_routes([web.get("/metrics", fleet_metrics.handle), web.get("/api/hello", _hello)])
     Calls(process, dispatcher).add_routes(app)
+    batches.add_routes(app, process)
     usage.add_routes(app, process)
     dashboard.add_routes(app)
     async with role.background(dispatcher.watch()), role.listening(app, process):

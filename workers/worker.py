@@ -1,16 +1,21 @@
 """The worker process."""
 
+import asyncio
+
 from shared import access, role
 from shared.role import Process
+from workers.batches.runner import Runner
 from workers.gateway import Gateway
 from workers.intake import Intake
+from workers.pipeline.anchor import Level
 from workers.services import Services
 
 
 async def serve(process: Process) -> None:
     services = Services(process.config, process.store)
     # An edit must be replayed for as long as its conversation lasts, which a Redis that forgets cannot promise.
-    gateway = Gateway(services, default_level="off" if process.launch.volatile else "safe")
+    level: Level = "off" if process.launch.volatile else "safe"
+    gateway, batches = Gateway(services, level), Runner(process, level)
     intake = Intake(process, gateway.answer)
     app = access.application(process.config)
     role.add_probes(app, intake.is_taking_calls)
@@ -19,5 +24,5 @@ async def serve(process: Process) -> None:
         role.listening(app, process),
         role.background(intake.beat(), services.meter.resend(), gateway.keep_warm.run()),
     ):
-        await intake.take_calls()
+        await asyncio.gather(intake.take_calls(), batches.run())
     await services.close()

@@ -1,0 +1,183 @@
+"""OpenAI's Batches API, and as much of its Files API as batches need."""
+
+import json
+import time
+from functools import partial
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from aiohttp import BodyPartReader, web
+
+from edge import rate
+from edge.batches import entries
+from edge.batches.desk import Desk, check_size, page
+from shared.access import CALLER
+from shared.batches import blobs
+from shared.batches.records import DAY, FILE, OPENAI_BATCH, Batch, File, new_id, together
+from shared.dialects import ROUTES, Dialect, Refusal
+from shared.wire import Json
+
+Form = TypeVar("Form")
+Seconds = Annotated[int, msgspec.Meta(ge=3600, le=30 * DAY)]
+Metadata = dict[Annotated[str, msgspec.Meta(max_length=64)], Annotated[str, msgspec.Meta(max_length=512)]]
+
+MOST_BYTES = 200 << 20
+FORM_BYTES = 1 << 20
+MOST_FIELDS = 10
+
+
+class Upload(msgspec.Struct):
+    purpose: Literal["batch"]
+    seconds: Seconds = msgspec.field(name="expires_after[seconds]", default=30 * DAY)
+
+
+class Expiry(msgspec.Struct):
+    seconds: Seconds
+
+
+class Order(msgspec.Struct):
+    input_file_id: str
+    endpoint: Literal["/v1/chat/completions", "/v1/responses"]
+    completion_window: Literal["24h"]
+    metadata: Annotated[Metadata, msgspec.Meta(max_length=16)] | None = None
+    output_expires_after: Expiry | None = None
+
+
+class Files:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/files", self._create),
+            web.get("/v1/files", self._list),
+            web.get("/v1/files/{id}", self._get),
+            web.delete("/v1/files/{id}", self._delete),
+            web.get("/v1/files/{id}/content", self._content),
+        ]
+
+    async def _create(self, request: web.Request) -> web.Response:
+        if request.content_type != "multipart/form-data":
+            raise Refusal(415, "Send multipart/form-data, with the fields purpose and file.")
+        check_size(request.content_length, MOST_BYTES + FORM_BYTES // 2)
+        desk, tenant, now, fields = self._desk, request[CALLER].tenant, time.time(), {}
+        await rate.take(desk.process, tenant)
+        file = File(id=new_id(FILE), tenant=tenant, created_at=now, kept_until=0, filename="", purpose="batch", size=0)
+        with desk.undoing(file.key("content")):
+            form = await desk.patiently(request.multipart())
+            for _ in range(MOST_FIELDS):
+                if not isinstance(part := await desk.patiently(form.next()), BodyPartReader):
+                    break
+                if part.name == "file" and not file.filename:
+                    await self._store(part, file)
+                else:
+                    value = b"".join([piece async for piece in desk.pieces(part.read_chunk, FORM_BYTES)])
+                    fields[part.name or ""] = value.decode(errors="replace")
+            if not file.size:
+                raise Refusal(400, "file: a file that is not empty is required.")
+            file.kept_until = int(now) + _checked(json.dumps(fields).encode(), Upload).seconds
+        await together(desk.store, file.saving(FILE))
+        return web.json_response(_file(file))
+
+    async def _store(self, part: BodyPartReader, file: File) -> None:
+        file.filename = (part.filename or "batch.jsonl")[:255].encode(errors="replace").decode()
+        async for piece in self._desk.pieces(partial(part.read_chunk, blobs.CHUNK_BYTES), MOST_BYTES):
+            await blobs.append(self._desk.store, file.key("content"), piece)
+            file.size += len(piece)
+
+    async def _list(self, request: web.Request) -> web.Response:
+        after, rising = request.query.get("after", ""), request.query.get("order") == "asc"
+        found = File.each(self._desk.store, request[CALLER].tenant, FILE, after, rising=rising)
+        shown = (_file(file) async for file in found if request.query.get("purpose") in (None, file.purpose))
+        return web.json_response({"object": "list"} | await page(request, shown, 10_000, 10_000))
+
+    async def _get(self, request: web.Request) -> web.Response:
+        return web.json_response(_file(await self._desk.named(request, File, FILE)))
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        file = await self._desk.named(request, File, FILE)
+        await file.delete(self._desk.store)
+        return web.json_response({"id": file.id, "object": "file", "deleted": True})
+
+    async def _content(self, request: web.Request) -> web.StreamResponse:
+        file = await self._desk.named(request, File, FILE)
+        at_once = 1 if file.purpose == "batch" else 100  # In an output file, a chunk is one line.
+        return await self._desk.download(request, blobs.read(self._desk.store, file.key("content"), at_once))
+
+
+class Batches:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/batches", self._create),
+            web.get("/v1/batches", self._list),
+            web.get("/v1/batches/{id}", self._get),
+            web.post("/v1/batches/{id}/cancel", self._cancel),
+        ]
+
+    async def _create(self, request: web.Request) -> web.Response:
+        if request.content_type != "application/json":
+            raise Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
+        desk, tenant = self._desk, request[CALLER].tenant
+        await rate.take(desk.process, tenant)
+        order = _checked(b"".join([piece async for piece in desk.pieces(request.content.readany, FORM_BYTES)]), Order)
+        file = await File.get(desk.store, tenant, FILE, order.input_file_id)
+        dialect: Dialect = "chat" if order.endpoint == ROUTES["chat"] else "responses"
+        batch = await desk.accept(
+            request,
+            dialect,
+            entries.of_lines(blobs.read(desk.store, file.key("content"))),
+            input_file=file.id,
+            metadata=json.dumps(order.metadata),
+            output_seconds=order.output_expires_after.seconds if order.output_expires_after else 0,
+        )
+        return web.json_response(self._shown(batch))
+
+    async def _list(self, request: web.Request) -> web.Response:
+        after = request.query.get("after", "")
+        found = Batch.each(self._desk.store, request[CALLER].tenant, OPENAI_BATCH, after, rising=False)
+        shown = (self._shown(batch) async for batch in found)
+        return web.json_response({"object": "list"} | await page(request, shown, 20, 100))
+
+    async def _get(self, request: web.Request) -> web.Response:
+        return web.json_response(self._shown(await self._desk.named(request, Batch, OPENAI_BATCH)))
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        return web.json_response(self._shown(await self._desk.cancel(request, OPENAI_BATCH)))
+
+    def _shown(self, batch: Batch) -> Json:
+        end = "cancelled" if batch.cancelled_at else "expired" if batch.expired else "completed"
+        times = {"created_at": batch.created_at, "in_progress_at": batch.created_at, "expires_at": batch.expires_at}
+        times |= dict.fromkeys(["finalizing_at", "completed_at", "failed_at", "expired_at", "cancelled_at"], 0)
+        times |= {"cancelling_at": batch.cancelled_at, f"{end}_at": batch.ended_at}
+        failed = batch.done - batch.succeeded
+        return {
+            "id": batch.id,
+            "object": "batch",
+            "endpoint": ROUTES[batch.dialect],
+            "completion_window": "24h",
+            "status": end if batch.ended_at else "cancelling" if batch.cancelled_at else "in_progress",
+            "input_file_id": batch.input_file,
+            "output_file_id": batch.output_file or None,
+            "error_file_id": batch.error_file or None,
+            "errors": None,
+            "request_counts": {"total": batch.total, "completed": batch.succeeded, "failed": failed},
+            "metadata": json.loads(batch.metadata),
+            **{name: int(at) or None for name, at in times.items()},
+            "kedge": self._desk.progress(batch),
+        }
+
+
+def _file(file: File) -> Json:
+    facts = {"id": file.id, "object": "file", "bytes": file.size, "filename": file.filename, "purpose": file.purpose}
+    return facts | {"status": "processed", "created_at": int(file.created_at), "expires_at": file.kept_until}
+
+
+def _checked(body: bytes, form: type[Form]) -> Form:
+    try:
+        return msgspec.json.decode(body, type=form, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
+        takes = 'purpose "batch", endpoint /v1/chat/completions or /v1/responses, and completion_window "24h"'
+        raise Refusal(400, f"{str(fault)[:200]}. Kedge takes {takes}.") from None

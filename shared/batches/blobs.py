@@ -1,0 +1,44 @@
+"""Files, items and results: Redis lists of compressed chunks, so that no command or reply is large."""
+
+import sys
+from collections.abc import AsyncIterable, AsyncIterator
+
+from shared.batches.records import DAY, together
+from shared.store import Store
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+CHUNK_BYTES = 256 << 10
+
+
+def pack(chunk: bytes) -> bytes:
+    return zstd.compress(chunk, 1)
+
+
+async def append(store: Store, key: str, chunk: bytes) -> None:
+    """The list lapses unless a record is saved for it, so an edge that dies in an upload leaves nothing for good."""
+    await together(store, [("RPUSH", key, pack(chunk)), ("EXPIRE", key, DAY)])
+
+
+async def read(store: Store, key: str, at_once: int = 1) -> AsyncIterator[bytes]:
+    start = 0
+    while chunks := await store.client.execute_command("LRANGE", key, start, start + at_once - 1):
+        yield b"".join(map(zstd.decompress, chunks))
+        start += len(chunks)
+
+
+async def lines(pieces: AsyncIterable[bytes], longest: int) -> AsyncIterator[bytes]:
+    """A line that passes `longest` is given unfinished, and is the last."""
+    line = bytearray()
+    async for piece in pieces:
+        *ends, rest = piece.split(b"\n")
+        for end in ends:
+            yield bytes(line) + end
+            line.clear()
+        line += rest
+        if len(line) > longest:
+            break
+    yield bytes(line)

@@ -1,0 +1,1 @@
+"""Runs batches. `runner` takes a batch's job and gives it a turn: start reading there."""

@@ -1,0 +1,107 @@
+"""Runs items as ordinary calls, as many at once as the provider will take."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Collection
+
+from redis.exceptions import RedisError
+
+from shared import keys
+from shared.batches.records import Item
+from shared.dialects import Refusal
+from shared.protocol import Envelope
+from workers.batches.progress import Progress, Result
+from workers.sink import Collected
+from workers.upstream import Failure
+
+MOST_HELD_BYTES = 16 << 20
+MOST_FAULTS = 4  # Of one item. Being told to slow down is not one.
+SLOW_DOWN = (429, 529)
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 60
+
+
+class FleetRun:
+    def __init__(self, progress: Progress, patience: float) -> None:
+        self._progress, self._bench, self._patience = progress, progress.bench, patience
+        self._most = self._bench.process.config.batches.concurrency
+        self._width, self._calls, self._resume_at = float(self._most), 0, 0.0  # Calls allowed at once, and running.
+        self._door, self._call_ended = asyncio.Lock(), asyncio.Event()
+
+    async def run(self, numbers: Collection[int]) -> None:
+        sizes: dict[asyncio.Task[None], int] = {}
+        async with asyncio.TaskGroup() as tasks:
+            try:
+                async for item in self._progress.items(numbers):
+                    while len(sizes) >= self._most or sum(sizes.values()) > MOST_HELD_BYTES:
+                        done, _ = await asyncio.wait(sizes, return_when=asyncio.FIRST_COMPLETED)
+                        sizes = {task: size for task, size in sizes.items() if task not in done}
+                    if not self._progress.may_send:
+                        return
+                    sizes[tasks.create_task(self._run_item(item))] = len(item.text)
+            except RedisError:
+                return  # The calls in flight are paid for, so they finish. The next turn takes the rest.
+
+    async def _run_item(self, item: Item) -> None:
+        progress, dialect, tries, faults = self._progress, self._progress.batch.dialect, 0, 0
+        try:
+            envelope, body = progress.request(item)
+        except Refusal as refusal:
+            await progress.finish(item, Result.error(dialect, refusal.status, refusal.message))
+            return
+        with self._bench.tally.watching(envelope.request_id) as records:
+            while await self._enter():
+                before, reply = len(records), await self._call(envelope, body)
+                failure = Failure(reply.status, bytes(reply.body), reply.headers)
+                is_ours = len(records) == before and reply.status in (429, 503)  # The budget is held, or Redis is away.
+                faults += reply.status not in SLOW_DOWN and not is_ours
+                if not failure.may_work_again or faults == MOST_FAULTS:
+                    self._width = min(self._most, self._width + 1 / self._width)
+                    await progress.finish(item, Result.of(dialect, reply.status, failure.body), records)
+                    return
+                wait = FIRST_WAIT_SECONDS * 2 ** min(tries, 8) * random.uniform(0.75, 1.25)
+                wait = min(wait, 1) if is_ours else failure.retry_after or wait
+                tries, until = tries + 1, time.monotonic() + min(wait, LONGEST_WAIT_SECONDS)
+                if reply.status in SLOW_DOWN:
+                    self._width, self._resume_at = max(1, self._width / 2), max(self._resume_at, until)
+                await self._rest(until)
+
+    async def _call(self, envelope: Envelope, body: bytes) -> Collected:
+        try:
+            await self._bench.gateway.answer(envelope, body, reply := Collected(), self._patience)
+        finally:
+            self._calls -= 1
+            self._call_ended.set()
+        return reply
+
+    async def _enter(self) -> bool:
+        """Wait for a call's turn. False if no more may be sent."""
+        async with self._door:
+            await self._keep_to_rate()
+            await self._bench.give_way()
+            while self._progress.may_send:
+                if time.monotonic() < self._resume_at:
+                    await self._rest(self._resume_at)
+                elif self._calls >= int(self._width):
+                    self._call_ended.clear()
+                    await self._call_ended.wait()
+                else:
+                    self._calls += 1
+                    return True
+        return False
+
+    async def _keep_to_rate(self) -> None:
+        """A tenant's items share an allowance of the size of its rate limit, and leave its own calls theirs."""
+        tenant = self._progress.batch.tenant
+        limit = self._bench.process.config.tenant(tenant).requests_per_minute
+        while limit and self._progress.may_send:
+            claim = ("SET", keys.of_tenant(tenant, "batch-rate"), 1, "NX", "PX", max(1, 60_000 // limit))
+            with contextlib.suppress(RedisError):
+                if await self._progress.store.ask(*claim):
+                    return
+            await asyncio.sleep(min(1, max(0.002, 6 / limit)))
+
+    async def _rest(self, until: float) -> None:
+        while self._progress.may_send and (left := until - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, 0.5))

@@ -1,0 +1,140 @@
+"""Each batch is one arq job, run in turns: do what can be done now, then end the batch or come back later."""
+
+import asyncio
+import contextlib
+import sys
+import time
+from typing import Any
+
+import msgspec
+import structlog
+from arq import ArqRedis, Retry, Worker, func
+from arq.constants import in_progress_key_prefix
+from redis.exceptions import RedisError
+
+from shared import role
+from shared.batches import jobs
+from shared.batches.records import DAY, VERSION, Batch
+from shared.protocol import Envelope
+from shared.role import Process
+from workers.batches.bench import Bench
+from workers.batches.fleet import FleetRun
+from workers.batches.loading import Loading
+from workers.batches.progress import Progress, Result
+from workers.batches.shipments import Shipments
+from workers.pipeline.anchor import Level
+
+POLL_SECONDS = 0.5
+LEASE_SECONDS = 4
+LONGEST_DEFER_SECONDS = 60
+FIRST_REPLY_SECONDS = 120  # How long items wait for the first of their prefix. Unstreamed, its reply begins late.
+MOST_JOBS = 8
+log = structlog.get_logger()
+
+
+class Runner:
+    def __init__(self, process: Process, default_level: Level) -> None:
+        self._process, self._store, self._bench = process, process.store, Bench(process, default_level)
+        self._arq = Worker(
+            [func(self._job, name=jobs.FUNCTION, timeout=DAY, max_tries=sys.maxsize, keep_result=0)],
+            queue_name=jobs.QUEUE,
+            redis_pool=ArqRedis(self._store.client.connection_pool),
+            handle_signals=False,
+            max_jobs=sys.maxsize,  # arq loses a slot with each Redis fault, so `_poll` does the counting.
+            job_serializer=msgspec.msgpack.encode,
+            job_deserializer=msgspec.msgpack.decode,
+        )
+        self._arq.in_progress_timeout_s = LEASE_SECONDS  # By default, a killed job waits out its whole timeout.
+
+    async def run(self) -> None:
+        """Stands in for arq's own loop, which ends at a Redis fault. On SIGTERM, the calls in flight finish."""
+        stopping = self._process.stopping
+        async with role.background(self._bench.tally.resend()):
+            while not stopping.is_set():
+                with contextlib.suppress(RedisError):
+                    await self._poll()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), POLL_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                running = asyncio.gather(*self._arq.tasks.values(), return_exceptions=True)
+                await asyncio.wait_for(running, self._process.config.limits.drain_seconds)
+        await self._bench.close()
+
+    async def _poll(self) -> None:
+        running = self._arq.tasks
+        for name in [name for name, task in running.items() if task.done()]:
+            running.pop(name).exception()  # Redis failed arq's bookkeeping. The job is still queued.
+        due = await self._store.ask("ZRANGEBYSCORE", jobs.QUEUE, 0, time.time() * 1000, "LIMIT", 0, 1000)
+        if due := [name for name in due if name.decode() not in running]:
+            leases = await self._store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due))
+            free = [name for name, lease in zip(due, leases, strict=True) if not lease]
+            await self._arq.start_jobs(free[: MOST_JOBS - len(running)])
+
+    async def _job(self, ctx: dict[Any, Any], *arguments: Any, **_: Any) -> None:
+        version, *names = arguments
+        if version > VERSION:
+            raise Retry(LEASE_SECONDS)  # For a newer worker.
+        try:
+            batch = await Batch.find(self._store, *names)
+            wait = await self._turn(batch) if batch and not batch.ended_at else None
+        except Exception as fault:
+            log.exception("batch turn failed", id=names[-1])
+            wait = 1 if isinstance(fault, RedisError) else LONGEST_DEFER_SECONDS / 4
+        if wait is not None:
+            raise Retry(wait)
+
+    async def _turn(self, batch: Batch) -> float | None:
+        """How long to wait for the next turn, or None if the batch has ended."""
+        sealed, turn, was_left_cleanly = await asyncio.gather(
+            self._store.ask("GET", batch.key("caller")),
+            self._store.ask("HINCRBY", batch.key(), "turn", 1),
+            self._store.ask("HSETNX", batch.key(), "running", 1),
+        )
+        envelope = jobs.unseal(sealed, self._process.launch.secret)
+        progress = Progress(self._bench, batch, envelope or Envelope("", batch.tenant, batch.dialect))
+        watching = asyncio.create_task(self._watch(progress, turn))
+        try:
+            if envelope:
+                # A killed worker may still be named as the writer of a prefix, and is not worth waiting for.
+                await _advance(progress, FIRST_REPLY_SECONDS if was_left_cleanly else LEASE_SECONDS / 2)
+            else:
+                unreadable = Result.error(batch.dialect, 500, "KEDGE_SECRET has changed since the batch was accepted.")
+                await progress.write_off(await progress.remaining(), unreadable if sealed else Result("expired"))
+        finally:
+            watching.cancel()
+        if progress.is_superseded:
+            return LEASE_SECONDS  # arq now deletes the other worker's lease. By then that one has set it again.
+        self._store.tell("HDEL", batch.key(), "running")
+        if (now := await Batch.find(self._store, batch.tenant, batch.id)) and now.done < now.total:
+            waited = 0 if progress.must_leave else time.time() - (now.cancelled_at or now.created_at)
+            return min(LONGEST_DEFER_SECONDS, 0.1 + waited / 10)
+        if now:
+            await progress.end(now)
+            log.info("batch ended", id=now.id, tenant=now.tenant, items=now.total, succeeded=now.succeeded)
+        return None
+
+    async def _watch(self, progress: Progress, turn: int) -> None:
+        """Renew the job's lease, and learn of a cancellation."""
+        batch = progress.batch
+        while not progress.is_superseded:
+            await asyncio.sleep(POLL_SECONDS)
+            with contextlib.suppress(RedisError):
+                latest, cancelled_at = await self._store.ask("HMGET", batch.key(), "turn", "cancelled_at")
+                progress.is_superseded, batch.cancelled_at = int(latest or 0) != turn, float(cancelled_at or 0)
+                self._store.tell("SET", in_progress_key_prefix + batch.id, 1, "EX", LEASE_SECONDS)
+
+
+async def _advance(progress: Progress, patience: float) -> None:
+    shipments = Shipments(progress)
+
+    async def unsent() -> set[int]:
+        return await progress.remaining() - {number for each in await shipments.open() for number in each.numbers}
+
+    for shipment in await shipments.open():
+        if not progress.must_leave:
+            await shipments.follow(shipment)
+    is_warming = time.time() < progress.batch.held_until and await shipments.open()
+    if progress.may_send and not is_warming:
+        await FleetRun(progress, patience).run(await Loading(progress, shipments).run(await unsent()))
+    if progress.closing:
+        await progress.write_off(await unsent(), Result(progress.closing))

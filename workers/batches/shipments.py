@@ -1,0 +1,184 @@
+"""A shipment is some of a batch's items, as one batch of a provider's. This sends shipments and follows them."""
+
+import secrets
+import time
+from dataclasses import replace
+
+import msgspec
+import structlog
+
+from shared import wire
+from shared.batches.records import Item
+from shared.dialects import Dialect, Refusal, error_message
+from shared.request import Request
+from workers.attempt import MALFORMED, Attempt
+from workers.batches.progress import Progress, Result
+from workers.batches.remote import Anthropic, OpenAI, Remote
+from workers.pipeline import address, thinking
+from workers.pipeline.call import Call
+from workers.pipeline.plan import Choices, Plan
+from workers.pipeline.route import Choice
+from workers.pipeline.target import Target
+from workers.pipeline.translate import translate_error
+from workers.upstream import Failure
+
+log = structlog.get_logger()
+
+
+class Lane(msgspec.Struct, frozen=True):
+    """What the items of one shipment have in common."""
+
+    model: str  # As the client named it.
+    target: str
+    dialect: Dialect
+    betas: str
+    drops_thinking: bool
+
+
+class Shipment(msgspec.Struct):
+    name: str
+    lane: Lane
+    numbers: list[int]
+    at: float
+    ids: list[str] = []  # The provider's id for it; or else, if that was never heard, those that it may have.
+    is_sure: bool = False
+
+
+class Shipments:
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._bench, self._batch = progress, progress.bench, progress.batch
+        self._preparer, self._key = progress.bench.gateway.preparer, progress.batch.key("shipments")
+
+    async def open(self) -> list[Shipment]:
+        stored = await self._progress.store.ask("HVALS", self._key)
+        return [msgspec.msgpack.decode(packed, type=Shipment) for packed in stored]
+
+    def targets(self, model: str) -> tuple[Target, ...]:
+        request = Request.of(self._batch.dialect, {"model": model})
+        return self._bench.services.catalog.targets(self._progress.envelope, request, in_batch=True)
+
+    async def prepare(self, item: Item) -> tuple[Call, list[Choice]]:
+        await self._bench.give_way()
+        envelope, body = self._progress.request(item)
+        return await self._preparer.prepare(envelope, self._preparer.read(envelope, body), in_batch=True)
+
+    async def plan(self, call: Call, target: Target, *, drop_thinking: bool) -> Plan:
+        """Restoring tools can take a second try, which a batch has no time for. And five minutes are over too soon."""
+        choices = Choices(restore_tools=False, drop_thinking=drop_thinking, long="messages" in target.provider.markers)
+        return await self._preparer.plan(call, target, choices)
+
+    async def send(self, lane: Lane, bodies: dict[int, bytes]) -> None:
+        """It is stored first, so that if the answer is lost the next turn looks for it, and does not pay twice."""
+        shipment = Shipment(secrets.token_hex(12), lane, list(bodies), time.time())
+        await self._save(shipment)
+        try:
+            names = list(map(self._progress.name, bodies))
+            shipment.ids = [await self._remote(lane).create(shipment.name, names, list(bodies.values()))]
+        except Failure as failure:
+            if failure.status == 429 or not failure.may_work_again:
+                await self._forget(shipment)
+            if failure.may_work_again:
+                raise
+            if len(bodies) > 1 and failure.status == 400 and b"requests." in failure.body:  # It blames one of them.
+                for half in (shipment.numbers[: len(bodies) // 2], shipment.numbers[len(bodies) // 2 :]):
+                    await self.send(lane, {number: bodies[number] for number in half})
+            else:
+                await self._progress.write_off(bodies, self._refused(lane, failure))
+        else:
+            shipment.is_sure = True
+            await self._save(shipment)
+            log.info("batch shipped", id=self._batch.id, target=lane.target, items=len(bodies), to=shipment.ids[0])
+
+    async def follow(self, shipment: Shipment) -> None:
+        try:
+            await self._follow(shipment, self._remote(shipment.lane))
+        except Failure as failure:
+            log.warning("batch not followed", id=self._batch.id, target=shipment.lane.target, status=failure.status)
+            if failure.status == 404 and shipment.ids:
+                await self._close(shipment, set(shipment.numbers), self._refused(shipment.lane, failure))
+        except (Refusal, *MALFORMED):  # The config no longer has its target, or the provider's answer is not sound.
+            log.exception("batch not followed", id=self._batch.id, target=shipment.lane.target)
+
+    async def _follow(self, shipment: Shipment, remote: Remote) -> None:
+        progress = self._progress
+        if not shipment.ids:
+            shipment.ids = await remote.search(shipment.name, len(shipment.numbers), shipment.at)
+            shipment.is_sure = bool(shipment.ids) and shipment.lane.dialect != "messages"
+            return await (self._save(shipment) if shipment.ids else self._forget(shipment))
+        state = await remote.state(shipment.ids[0])
+        if not remote.has_ended(state):
+            if progress.closing and shipment.is_sure:  # Or it may be someone else's.
+                await remote.cancel(shipment.ids[0])
+            return None
+        async with self._bench.loading:
+            return await self._collect(shipment, remote, state)
+
+    async def _collect(self, shipment: Shipment, remote: Remote, state: wire.Json) -> None:
+        progress, is_answered = self._progress, False
+        numbers = await progress.remaining() & set(shipment.numbers)
+        items = {progress.name(item.number): item async for item in progress.items(numbers)}
+        async for name, result in remote.results(state, list(map(progress.name, shipment.numbers))):
+            if progress.must_leave:
+                return
+            is_answered = True
+            if item := items.pop(name, None):
+                await self._take(item, result, shipment)
+        if state.get("status") == "failed" and is_answered:
+            items = {}  # Some lines were turned down and none ran, so the rest go again.
+        lost = Result.error(self._batch.dialect, 502, "The provider's batch ended with no result for this request.")
+        missing = {item.number for item in items.values()}
+        await self._close(shipment, missing, Result(progress.closing) if progress.closing else lost)
+
+    async def _take(self, item: Item, result: Result, shipment: Shipment) -> None:
+        """Preparing the item again gives the same edits, since the ledger has them."""
+        progress, lane, status, body = self._progress, shipment.lane, result.status, wire.dumps(result.body)
+        if not status:
+            return await progress.finish(item, Result(progress.closing or result.kind))
+        with self._bench.tally.watching(progress.name(item.number), f"{shipment.name}-{item.number}") as records:
+            call = replace((await self.prepare(item))[0], now=shipment.at)
+            plan = await self.plan(call, self._target(lane), drop_thinking=lane.drops_thinking)
+            attempt = Attempt(self._bench.services, call, plan)
+            attempt.status, attempt.began = status, shipment.at
+            try:
+                result = self._for_client(lane, status, attempt.whole(body) if status < 300 else body)
+            except MALFORMED:
+                result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
+            attempt.settle("ok" if result.kind == "succeeded" else "failed")
+            if not lane.drops_thinking and thinking.may_recover(call, status, body):
+                return await progress.put("unbound", item.number, True)  # It goes again, in the next shipment.
+            return await progress.finish(item, result, records, half=True)
+
+    async def _close(self, shipment: Shipment, missing: set[int], result: Result) -> None:
+        """Be done with the provider's batch. If it was only a guess, the next is tried, and then the items go again."""
+        if shipment.is_sure:
+            await self._progress.write_off(missing, result)
+        elif missing and shipment.ids[1:]:
+            return await self._save(msgspec.structs.replace(shipment, ids=shipment.ids[1:]))
+        return None if self._progress.must_leave else await self._forget(shipment)
+
+    def _refused(self, lane: Lane, failure: Failure) -> Result:
+        if failure.status not in (404, 405):
+            return self._for_client(lane, failure.status, failure.body)
+        advice = 'If it has no batch API, set batch = "fleet" for it, at full price'
+        return Result.error(self._batch.dialect, 404, f"{lane.target}: {error_message(failure.body)} ({advice}.)")
+
+    def _for_client(self, lane: Lane, status: int, body: bytes) -> Result:
+        if status >= 300 and lane.dialect != self._batch.dialect:
+            status, body = translate_error(status, body, lane.dialect, self._batch.dialect)
+        return Result.of(self._batch.dialect, status, body)
+
+    def _target(self, lane: Lane) -> Target:
+        return {target.name: target for target in self.targets(lane.model)}[lane.target]
+
+    def _remote(self, lane: Lane) -> Remote:
+        target = self._target(lane)
+        headers = address.headers(self._progress.envelope, target, lane.dialect, lane.betas)
+        return (Anthropic if lane.dialect == "messages" else OpenAI)(
+            self._bench.upstream, target, lane.dialect, headers
+        )
+
+    async def _save(self, shipment: Shipment) -> None:
+        await self._progress.put("shipments", shipment.name, shipment)
+
+    async def _forget(self, shipment: Shipment) -> None:
+        await self._progress.store.ask("HDEL", self._key, shipment.name)
