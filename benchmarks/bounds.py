@@ -1,10 +1,12 @@
 """Four loads that could exhaust a fleet, with small calls going on beside each: `python -m benchmarks.bounds`.
 
 Each gets a new fleet and a simulated provider. It exits with 1 if a result is unclear or a process passes the cap.
+Last, it measures what conversations cost Redis.
 """
 
 import asyncio
 import json
+import random
 import statistics
 import sys
 import time
@@ -13,12 +15,15 @@ from collections import Counter
 import psutil
 import redis
 
+from benchmarks.chaos import tool_result
+from shared import keys
 from shared.simulator import Reply
 from tests.fleet import REDIS_SERVER, SIMULATED, Fleet
 from tests.trust import bulk
 from tests.trust.client import Client, after_tool, edge_holds, question, send_and_never_read, until, with_tool
 
 CAP_MB = 768
+CONVERSATIONS, TURNS = 40, 30
 CONFIG = SIMULATED + bulk.CONFIG
 SHORT_WAITS = "[limits]\nslow_client_seconds = 3\nreply_seconds = 10\n"  # The defaults take an hour to wait out.
 
@@ -124,12 +129,38 @@ async def measure(load, limits=""):
     return held
 
 
+async def redis_cost():
+    """Two cores cannot run enough workers to saturate a Redis, so this takes its CPU time at a lower load."""
+
+    async def converse(number):
+        chance, body = random.Random(number), question("messages", f"Task {number}.", **with_tool("messages"))
+        for turn in range(TURNS):
+            body = after_tool("messages", body, f"call_{number}_{turn}", tool_result(chance))
+            assert await client.works(body=body | {"stream": True})
+
+    async with Fleet(CONFIG + SHORT_WAITS) as fleet, fleet.provider() as provider, Client(fleet.url) as client:
+        process = psutil.Process(fleet.redis.pid)
+        with redis.Redis.from_url(fleet.redis_url) as store:
+            began = sum(process.cpu_times()[:2])
+            await asyncio.gather(*map(converse, range(CONVERSATIONS)))
+            await until(lambda: not store.xlen(keys.USAGE))
+            per_call = (sum(process.cpu_times()[:2]) - began) / (CONVERSATIONS * TURNS)
+            stored = sum(store.memory_usage(key, 0) or 0 for key in store.scan_iter(count=1000))
+        provider.respond, began = lambda _: Reply("More and more. ", endless=True), sum(process.cpu_times()[:2])
+        streams = await asyncio.gather(*(client.call(body=question("messages", stream=True)) for _ in range(20)))
+        per_event = (sum(process.cpu_times()[:2]) - began) / sum(len(each.payloads) for each in streams)
+    print(f"Redis holds {stored / CONVERSATIONS / 1024:.0f} KB for a conversation of {TURNS} calls")
+    print(f"  CPU: {per_call * 1e6:.0f} µs a call, and {per_event * 1e6:.0f} µs a streamed event")
+
+
 async def main():
     if not REDIS_SERVER:
         sys.exit("The bounds run needs redis-server on PATH.")
     loads = [(twenty_large_requests, ""), (a_full_redis, "")]
     loads += [(a_client_that_never_reads, SHORT_WAITS), (a_provider_that_never_ends, SHORT_WAITS)]
-    sys.exit(not all([await measure(*load) for load in loads]))
+    held = [await measure(*load) for load in loads]
+    await redis_cost()
+    sys.exit(not all(held))
 
 
 if __name__ == "__main__":
