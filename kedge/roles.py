@@ -31,7 +31,7 @@ def _command(name: str, serve: str, description: str) -> click.Command:
         if port:
             check_port(host, port)
         check_redis(redis_url)
-        _allow_many_sockets()
+        allow_many_sockets()
         launch = role.Launch(redis_url, host, port, volatile, os.environ.get("KEDGE_SECRET") or None)
         try:
             role.run(name, pkgutil.resolve_name(serve), config, launch)
@@ -41,7 +41,7 @@ def _command(name: str, serve: str, description: str) -> click.Command:
     return command
 
 
-def _allow_many_sockets() -> None:
+def allow_many_sockets() -> None:
     """Each open stream takes a descriptor, and shells allow as few as 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):

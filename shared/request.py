@@ -78,7 +78,9 @@ class Request:
         for name, part in self.fields.items():
             pieces += (b",", wire.dumps(name), b":")
             if part is TURNS:
-                pieces += (b"[", b",".join([turn.raw for turn in self.turns]), b"]")
+                listed = [b","] * (2 * len(self.turns))  # One join for the whole body, so that it is copied once.
+                listed[::2] = [turn.raw for turn in self.turns]
+                pieces += (b"[", *listed[:-1], b"]")
             else:
                 pieces.append(part.raw)
         return b"".join([b"{", *pieces[1:], b"}"])

@@ -40,7 +40,10 @@ class Attempt:
         self.reading = Reading(self._dialect, target.provider)
         self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
         translates = self._dialect != call.envelope.dialect
-        self._reply = Reply(call.history.request, target.provider, target.model, int(call.now)) if translates else None
+        asked = call.history.request.get("model")
+        self._reply = Reply(call.history.request, target.provider, asked, int(call.now)) if translates else None
+        # Claude Code drops the thinking of a reply that names another model than it asked for, and so loses the cache.
+        self._alias = asked if not translates and self._dialect == "messages" and asked != target.model else None
         options = call.history.request.get("stream_options")
         self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
         self.began = self._answered = services.clock()
@@ -109,7 +112,9 @@ class Attempt:
             reply = self._text_only.whole(reply)
         if self._reply:
             reply = self._reply.whole(reply)
-        return wire.dumps(reply) if self._text_only or self._reply else body
+        if self._alias:
+            reply |= {"model": self._alias}
+        return wire.dumps(reply) if self._text_only or self._reply or self._alias else body
 
     async def _stream(self, answer: Answer, sink: Sink) -> bytes:
         reader, reading, begun = sse.Reader(), self.reading, False
@@ -133,6 +138,9 @@ class Attempt:
     def _for_client(self, event: sse.Event) -> list[sse.Event]:
         if self.reading.only_usage and self._hides_usage:
             return []
+        if self._alias and event.name == "message_start":
+            start = wire.loads(event.data)
+            event = sse.named(start | {"message": start["message"] | {"model": self._alias}})
         events = self._text_only.feed(event) if self._text_only else [event]
         return [out for event in events for out in self._reply.feed(event)] if self._reply else events
 

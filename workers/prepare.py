@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from typing import NamedTuple
 
 from cachetools import LRUCache
 from prometheus_client import Counter
@@ -25,22 +26,28 @@ RESTORE_HEADER = "x-kedge-restore-tools"
 FAILURES = Counter("kedge_compressor_failures", "Tool results sent unedited because the compressor raised.")
 
 
+class _Read(NamedTuple):
+    parsed: Parsed
+    history: History
+    size: int
+
+
 class Preparer:
     def __init__(self, services: Services, default_level: Level) -> None:
         self._services, self._level = services, services.config.compression.level or default_level
         room = services.config.cache.history_memory_mb * 2**20
-        self._parsed: LRUCache[tuple[str, str, bytes], tuple[Parsed, int]] = LRUCache(room, getsizeof=lambda v: v[1])
+        self._recent: LRUCache[tuple[str, str, bytes], _Read] = LRUCache(room, getsizeof=lambda read: read.size)
 
     def read(self, envelope: Envelope, body: bytes) -> History:
         """Raises `Refusal` for a request that is not sound."""
-        names = [(envelope.tenant, envelope.dialect, handle) for handle in parse.handles(body, len(body))]
-        earlier = next((self._parsed[name][0] for name in names if name in self._parsed), None)
-        parsed = parse.parse(envelope.dialect, body, earlier)
+        names = ((envelope.tenant, envelope.dialect, handle) for handle in parse.handles(body, len(body)))
+        earlier = next(filter(None, map(self._recent.get, names)), None)
+        parsed = parse.parse(envelope.dialect, body, earlier.parsed if earlier else None)
         check(parsed.request)
-        history = History(parsed.request)
-        if parsed.ends and len(body) < self._parsed.maxsize / 3:
-            for handle in parse.handles(body, parsed.ends[-1][0])[:1]:
-                self._parsed[envelope.tenant, envelope.dialect, handle] = parsed, len(body)
+        history = History(parsed.request, earlier.history if earlier else None)
+        worth_keeping = parsed.ends and len(body) < self._recent.maxsize / 3
+        if worth_keeping and (handle := next(parse.handles(body, parsed.ends[-1][0]), None)):
+            self._recent[envelope.tenant, envelope.dialect, handle] = _Read(parsed, history, len(body))
         return history
 
     async def prepare(
@@ -112,7 +119,7 @@ class Preparer:
             return call
         if call.trail and call.trail.toolset and call.extends and call.envelope.headers.get(RESTORE_HEADER) != "off":
             return replace(call, tools=await services.keepsakes.tools(tenant, call.trail.toolset, targets))
-        stem = history.sizes[max(history.head, len(history.blocks) - 1)] - history.sizes[history.head]
+        stem = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
         if call.is_one_off and stem >= provider.min_prefix_tokens / 2:
             return replace(
                 call, is_shared=await services.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)

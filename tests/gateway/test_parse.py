@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.dialects import Refusal
+from shared.request import Request
+from tests.gateway.talk import DIALECTS, Talk
 from workers.pipeline import parse as parser
 from workers.pipeline.history import History, check
 from workers.pipeline.parse import parse
@@ -104,3 +106,13 @@ def test_nesting_up_to_the_limit_is_taken():
     nested = b"[" * parser.MAX_DEPTH + b"]" * parser.MAX_DEPTH
 
     assert parse("chat", b'{"x":[],"y":%b}' % nested).request.fields["y"].raw == nested
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("kept", range(8))
+def test_a_history_built_on_an_earlier_one_equals_one_built_whole(dialect, kept):
+    talk = Talk(dialect).use_tool().reply().use_tool()
+    earlier = Request.of(dialect, talk.marked() if dialect == "messages" else talk.body())
+    request = earlier.with_turns([*earlier.turns[:kept], *Request.of(dialect, talk.reply().body()).turns[2:]])
+
+    assert vars(History(request, History(earlier))) == vars(History(request))

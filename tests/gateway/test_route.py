@@ -229,3 +229,13 @@ async def test_a_chat_client_that_echoes_no_thinking_still_gives_claude_its_own_
 
     sent = bench.anthropic.calls[-1].body
     assert (sent["model"], sent["messages"][1]["content"][0]["thinking"]) == (CLAUDE, "Hm.")
+
+
+@pytest.mark.parametrize("target", [DEAR, CHEAP])
+async def test_a_messages_reply_names_the_model_that_was_asked_for(bench, target):
+    bench.worker(routes(targets=[target]))
+
+    whole = await bench.send(Talk(model="agent"))
+    streamed = await bench.send(Talk(model="agent").body(stream=True))
+
+    assert whole.json["model"] == streamed.events[0]["message"]["model"] == "agent"

@@ -99,11 +99,11 @@ def test_reasoning_returns_to_its_own_provider_only(field, asked):
         "messages", "vllm", chunks({field: "Let me "}, {field: "see."}, fragment(0, "{}", "a")), **asked
     )
     content = assemble(events)["content"]
-    assert (content[0]["type"], reply.kept is None) == (("thinking", True) if asked else ("tool_use", False))
-    kept = {0: wire.loads(wire.dumps(reply.kept))} if reply.kept else {}
-    assert sent("messages", "vllm", [assistant(*content)], kept)["messages"] == [
-        calling(call("a")) | {field: "Let me see."}
-    ]
+    assert content[0]["type"] == ("thinking" if asked else "tool_use")
+    kept = {0: wire.loads(wire.dumps(reply.kept))}
+    for echoed in (content, content[-1:]):  # A client may drop its thinking.
+        turns = sent("messages", "vllm", [assistant(*echoed)], kept)["messages"]
+        assert turns == [calling(call("a")) | {field: "Let me see."}]
     assert sent("messages", "sglang", [assistant(*content)])["messages"] == [calling(call("a"))]
 
 

@@ -115,7 +115,7 @@ class Loading:
         """Whether an earlier item will write a prefix that this one could read."""
         source, cold = plan.source, shared_prefixes(call, plan)
         ends = {source.prefix(end): end for end in (source.head, len(source.blocks) - 1, len(source.blocks))}
-        tokens = max((source.sizes[ends[each]] for each in cold if (plan.target.id, each) in self._cold), default=0)
+        tokens = max((source.size(ends[each]) for each in cold if (plan.target.id, each) in self._cold), default=0)
         if not tokens:
             self._cold.update((plan.target.id, each) for each in cold)
             return False

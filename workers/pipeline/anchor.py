@@ -47,7 +47,7 @@ class Anchored(NamedTuple):
 
 def results(history: History) -> list[int]:
     """The blocks that the ledger has a say in. A part of a history has none: its rest could be anything."""
-    return [] if history.is_partial else [index for index, block in enumerate(history.blocks) if block.kind == "result"]
+    return [] if history.is_partial else history.results
 
 
 def level_for(request: Request, configured: Level, asked: Level) -> Level:

@@ -12,12 +12,11 @@ from workers.pipeline.plan import Plan
 
 def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
     sent, last, provider = plan.unmarked, call.trail, plan.target.provider
-    scale = tokens.prompt / max(1, sent.tokens)
     total, read = max(0, tokens.prompt + call.saved), tokens.cache_read
     if last and (left := last.warmth.get(plan.target.id)) and left.tokens:
         read += round(last.saved * min(1, read / left.tokens))
     if plan.choices.restore_tools:  # Without its tools, the prompt would have been shorter, and new from the start.
-        total, read = max(0, total - round(sent.sizes[0] * scale)), 0
+        total, read = max(0, total - round(total * sent.size(0) / max(1, sent.tokens))), 0
     style = provider.markers.get(sent.request.dialect)
     if style != "cache_control":
         read = min(read, total)
@@ -25,7 +24,7 @@ def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
         return Tokens(total - read - written, read, written, 0, tokens.output)
 
     theirs = client_markers(sent)
-    reach = {at: round(total * sent.sizes[at + 1] / max(1, sent.tokens)) for at in theirs}
+    reach = {at: round(total * sent.size(at + 1) / max(1, sent.tokens)) for at in theirs}
     reach = {at: size for at, size in reach.items() if size >= provider.min_prefix_tokens}
     marked = max(reach.values(), default=0)
     long = max((size for at, size in reach.items() if any(theirs[at])), default=0)

@@ -24,7 +24,7 @@ BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1500
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Block:
     kind: Kind
     role: str
@@ -92,6 +92,11 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
     return _turn(role, blocks, thinks=any(block.get("type") in THINKING_TYPES for block in content))
 
 
+def mentions_marker(part: Part) -> bool:
+    """A quick test that may say yes in error."""
+    return b"cache_control" in part.raw or b"prompt_cache_breakpoint" in part.raw
+
+
 def tool_name(tool: Json) -> str:
     kind = tool.get("type")
     inner = tool.get(kind) if isinstance(kind, str) else None
@@ -115,7 +120,7 @@ def _item(kind: str, item: Json) -> Turn:
 
 
 def _turn(role: str, blocks: list[Block], *, thinks: bool = False) -> Turn:
-    return Turn(role, tuple(blocks), (), thinks, digest(b"".join(block.digest for block in blocks))[:4])
+    return Turn(role, tuple(blocks), (), thinks, digest(b"".join(block.digest for block in blocks), thinks)[:4])
 
 
 def _content(role: str, content: Any) -> list[Block]:

@@ -35,7 +35,8 @@ class Placed:
 def client_markers(history: History) -> dict[int, list[bool]]:
     """For each place that the client marked, whether each marker there is long."""
     found = {LAST_TOOL: [is_long(marker) for tool in history.tools for marker in tool.markers]}
-    found |= {index: list(map(is_long, block.markers)) for index, block in enumerate(history.blocks) if block.markers}
+    for start, end in [(0, history.starts[0]), *(history.starts[turn : turn + 2] for turn in history.marked)]:
+        found |= {at: list(map(is_long, history.blocks[at].markers)) for at in range(start, end)}
     if top := history.request.get("cache_control"):
         blocks = reversed(range(len(history.blocks)))
         last = next((n for n in blocks if history.blocks[n].markable or history.blocks[n].kind == "call"), LAST_TOOL)
@@ -96,10 +97,12 @@ def _first_new(candidates: Iterator[int], taken: dict[int, list[bool]], room: in
 
 def _candidates(history: History, wish: Wish) -> Iterator[int]:
     """Places that can carry a marker, the most useful first."""
-    blocks, sizes = history.blocks, history.sizes
+    blocks = history.blocks
 
     def at_or_before(index: int) -> Iterator[int]:
-        large = takewhile(lambda at: sizes[at + 1] * ESTIMATE_SLACK >= wish.minimum, range(index, LAST_TOOL - 1, -1))
+        large = takewhile(
+            lambda at: history.size(at + 1) * ESTIMATE_SLACK >= wish.minimum, range(index, LAST_TOOL - 1, -1)
+        )
         return islice((at for at in large if _can_carry(history, at, wish.style)), 1)
 
     newest = wish.through - 1
@@ -113,8 +116,7 @@ def _candidates(history: History, wish: Wish) -> Iterator[int]:
     if wish.style != "cache_control":
         return
     # A turn is complete where the user speaks after an answer. Clients rewind to these.
-    answers = (n - 1 for n in range(newest, 0, -1) if blocks[n].role == "user" != blocks[n - 1].role)
-    completed = (at for at in answers if blocks[at].kind == "content" and blocks[at].role == "assistant")
+    completed = (at for at in reversed(history.answers) if at < newest)
     for at in islice(completed, 1):
         yield from at_or_before(at)
     yield from at_or_before(LAST_TOOL)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from shared.protocol import Envelope
 from shared.request import Request
@@ -32,17 +31,17 @@ class Call:
     def betas(self) -> str:
         return self.envelope.headers.get("anthropic-beta", "")
 
-    @cached_property
+    @property
     def extends(self) -> bool:
         """Whether all of the last call's history is here unchanged."""
-        last = max(0, self.trail.blocks - 1) if self.trail else 0
-        return self.trail is not None and self.history.chain[last : last + 1] == [self.trail.end]
+        trail, history = self.trail, self.history
+        return trail is not None and trail.blocks <= len(history.blocks) and history.end(trail.blocks) == trail.end
 
     @property
     def conversation(self) -> str:
         if self.trail:
             return self.trail.conversation
-        return self.history.chain[min(self.history.head, len(self.history.chain) - 1)][:8].hex()
+        return self.history.end(min(self.history.head + 1, len(self.history.blocks)))[:8].hex()
 
     @property
     def is_one_off(self) -> bool:

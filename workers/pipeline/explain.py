@@ -8,7 +8,8 @@ from workers.pipeline.call import Call
 from workers.pipeline.plan import Plan
 from workers.pipeline.trail import Trail
 
-ROUNDING_TOKENS = {True: 2048, False: 64}  # By whether the cache is automatic: those store whole intervals.
+ROUNDING_TOKENS = 128
+INTERVAL_TOKENS = 2048  # An automatic cache may store only whole intervals, of up to this size.
 
 
 def explain(call: Call, plan: Plan, tokens: Tokens) -> Miss | None:
@@ -20,7 +21,10 @@ def explain(call: Call, plan: Plan, tokens: Tokens) -> Miss | None:
         return None if call.history.is_partial else Miss("first-call", "", 0, 0)
     left = last.warmth.get(last.target)
     lost = min(left.tokens if left else 0, tokens.prompt) - tokens.cache_read
-    if lost <= (ROUNDING_TOKENS[provider.automatic_cache] if tokens.cache_read else 0):
+    if lost <= (ROUNDING_TOKENS if tokens.cache_read else 0):
+        return None
+    cause, detail = _cause(call, plan, last)
+    if cause == "provider-missed" and provider.automatic_cache and tokens.cache_read and lost < INTERVAL_TOKENS:
         return None
     cost = None
     if rates := plan.target.rates(tokens.prompt):
@@ -28,7 +32,7 @@ def explain(call: Call, plan: Plan, tokens: Tokens) -> Miss | None:
         written = min(lost, tokens.cache_write)
         again = Tokens(lost - written, 0, written, min(written, tokens.cache_write_long))
         cost = rates.cost(again) - lost * rates.read
-    return Miss(*_cause(call, plan, last), lost, cost)
+    return Miss(cause, detail, lost, cost)
 
 
 def _cause(call: Call, plan: Plan, last: Trail) -> tuple[Cause, str]:
@@ -42,7 +46,7 @@ def _cause(call: Call, plan: Plan, last: Trail) -> tuple[Cause, str]:
         return "tools-changed", _tool_changes(dict(before.tools), dict(now.tools))
     if now.system != before.system:
         return "system-changed", f"block {_system_index(plan, _first_difference(before.system, now.system))}"
-    if not call.extends:
+    if not call.extends or not now.turns.startswith(before.turns):  # Dropped thinking leaves the chain whole.
         return "history-edited", f"message {_first_difference(before.turns, now.turns)}"
     if settings:
         return "setting-changed", ", ".join(settings)

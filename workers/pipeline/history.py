@@ -1,8 +1,9 @@
 """A request's shape, and its history as a hash chain over its blocks."""
 
-from bisect import bisect_right
-from functools import cached_property
-from itertools import accumulate
+from bisect import bisect_left, bisect_right
+from copy import copy
+from itertools import compress, count
+from operator import is_not
 
 from xxhash import xxh3_128_digest as digest
 
@@ -10,7 +11,16 @@ from shared import wire
 from shared.dialects import HISTORY_FIELDS, Refusal
 from shared.request import TURNS, Part, Request
 from shared.usage.record import Shape
-from workers.pipeline.blocks import SYSTEM_ROLES, Block, Turn, read_input, read_system, read_tools, read_turn
+from workers.pipeline.blocks import (
+    SYSTEM_ROLES,
+    Block,
+    Turn,
+    mentions_marker,
+    read_input,
+    read_system,
+    read_tools,
+    read_turn,
+)
 
 SYSTEM_FIELDS = {"messages": "system", "responses": "instructions"}
 PARTIAL_FIELDS = ("previous_response_id", "conversation", "thread")  # The provider holds the rest of the history.
@@ -33,71 +43,122 @@ def check(request: Request) -> None:
 
 
 class History:
-    """Raises `Refusal`, naming the place, for a turn, tool list or system prompt of the wrong type."""
+    """Raises `Refusal`, naming the place, for a turn, tool list or system prompt of the wrong type.
 
-    def __init__(self, request: Request) -> None:
-        self.request, dialect = request, request.dialect
-        self.system_field = SYSTEM_FIELDS.get(dialect, "")
-        self.turns: list[Turn] = []
+    What an `earlier` history has in common with this one is copied from it, and only the rest is worked out.
+    """
+
+    def __init__(self, request: Request, earlier: "History | None" = None) -> None:
+        self.request, self.system_field = request, SYSTEM_FIELDS.get(request.dialect, "")
         try:
             system = request.fields.get(self.system_field, _ABSENT).derive(read_system)
         except Refusal as fault:
             raise Refusal(400, f"{self.system_field}: {fault.message}") from None
-        try:
-            for turn in request.turns:
-                self.turns.append(turn.derive(read_turn, dialect))
-        except Refusal as fault:
-            raise Refusal(400, f"{HISTORY_FIELDS[dialect]}.{len(self.turns)}: {fault.message}") from None
-        if dialect == "responses" and request.get("input"):
-            self.turns.append(request.fields["input"].derive(read_input))
-        declared = request.fields.get("tools", _ABSENT).derive(read_tools)
-        self.tools = [*declared, *(tool for turn in self.turns if turn.tools for tool in turn.tools)]
-        self.blocks: list[Block] = [*system.blocks, *[block for turn in self.turns for block in turn.blocks]]
-        self.starts = list(accumulate([len(turn.blocks) for turn in self.turns], initial=len(system.blocks)))
-        opening = next((n for n, turn in enumerate(self.turns) if turn.role not in SYSTEM_ROLES), len(self.turns))
-        self.head = self.starts[opening]  # How many blocks the system prompt has.
+        thread = request.get("thread")
+        continues = isinstance(thread, dict) and thread.get("type") == "continue"
+        self.is_partial = continues or bool(request.get("previous_response_id") or request.get("conversation"))
+        held = [request.get(name) for name in PARTIAL_FIELDS] if self.is_partial else None
+        self._root = digest(request.dialect.encode() + (wire.canonical(held) if held else b""))
+        self._basis = (self._root, system, request.fields.get("tools", _ABSENT).derive(read_tools))
+
+        self.turns: list[Turn] = []
+        self.blocks: list[Block] = []
+        self.starts = [len(system.blocks)]  # Of each turn among the blocks, and then the end of the last.
+        self.chain: list[bytes] = []  # For each block, the digest of the history up to and including it.
+        self.weights = [0]  # Estimated tokens before each block, and then of all, without the tools.
+        self.results: list[int] = []  # Blocks that are tool results.
+        self.answers: list[int] = []  # Blocks that end an answer after which the user speaks.
+        self.marked: list[int] = []  # Turns that mention a cache marker.
+        self.declaring: list[int] = []  # Turns that declare tools.
+        if earlier and earlier._basis == self._basis:
+            self._copy(earlier, _common(earlier.request.turns, request.turns))
+        else:
+            self._add_blocks(system)
+        self._add_turns()
+
+        self.tools = [*self._basis[2], *(tool for turn in self.declaring for tool in self.turns[turn].tools)]
+        self._tool_tokens = sum([tool.tokens for tool in self.tools])
+        self.toolset = digest(b"".join([tool.digest for tool in self.tools if tool.positions])) if self.tools else b""
+        turns = range(len(self.turns))
+        opening = next((n for n in turns if self.turns[n].role not in SYSTEM_ROLES), len(turns))
+        self.head = self.starts[opening]  # How many blocks the system prompt has,
+        # and how many lie before the end of the last assistant turn.
+        self.answered = next((self.starts[n + 1] for n in reversed(turns) if self.turns[n].role == "assistant"), 0)
 
     @property
     def shape(self) -> Shape:
         return "with-tools" if self.tools or self.request.get("functions") else "no-tools"
 
     @property
-    def is_partial(self) -> bool:
-        thread = self.request.get("thread")
-        continues = isinstance(thread, dict) and thread.get("type") == "continue"
-        return continues or bool(self.request.get("previous_response_id") or self.request.get("conversation"))
-
-    @cached_property
-    def chain(self) -> list[bytes]:
-        """For each block, the digest of the history up to and including it."""
-        link = wire.canonical(
-            [self.request.dialect, *((self.is_partial and map(self.request.get, PARTIAL_FIELDS)) or ())]
-        )
-        return [link := digest(link + block.digest) for block in self.blocks] or [digest(link)]
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        """Estimated tokens of the tools, and then of the prompt up to the end of each block."""
-        return list(accumulate([block.tokens for block in self.blocks], initial=sum(t.tokens for t in self.tools)))
-
-    @property
     def tokens(self) -> int:
-        return self.sizes[-1]
+        return self.size(len(self.blocks))
 
-    @cached_property
-    def toolset(self) -> bytes:
-        return digest(b"".join([tool.digest for tool in self.tools if tool.positions])) if self.tools else b""
+    def size(self, blocks: int) -> int:
+        """Estimated tokens of the tools and this many blocks."""
+        return self._tool_tokens + self.weights[blocks]
 
-    @cached_property
-    def answered(self) -> int:
-        """How many blocks lie before the end of the last assistant turn."""
-        turns = reversed(range(len(self.turns)))
-        return next((self.starts[n + 1] for n in turns if self.turns[n].role == "assistant"), 0)
+    def end(self, blocks: int) -> bytes:
+        """The digest of this many blocks."""
+        return self.chain[blocks - 1] if blocks else self._root
+
+    def prefix(self, blocks: int) -> bytes:
+        """The digest of the tools and this many blocks: what a provider's cache is keyed on."""
+        return digest(self.toolset + self.end(blocks))
 
     def turn_of(self, block: int) -> int:
         """The index of a block's turn; -1 for a block of the system field."""
         return bisect_right(self.starts, block) - 1
 
-    def prefix(self, blocks: int) -> bytes:
-        """The digest of the tools and this many blocks: what a provider's cache is keyed on."""
-        return digest(self.toolset + (self.chain[blocks - 1] if blocks else b""))
+    def sent_as(self, request: Request) -> "History":
+        """This history, for a request whose blocks stand where these do."""
+        same = copy(self)
+        same.request = request
+        return same
+
+    def _copy(self, earlier: "History", turns: int) -> None:
+        blocks = earlier.starts[turns]
+        self.turns, self.starts = earlier.turns[:turns], earlier.starts[: turns + 1]
+        self.blocks, self.chain = earlier.blocks[:blocks], earlier.chain[:blocks]
+        self.weights = earlier.weights[: blocks + 1]
+        self.results, self.answers = _below(earlier.results, blocks), _below(earlier.answers, blocks - 1)
+        self.marked, self.declaring = _below(earlier.marked, turns), _below(earlier.declaring, turns)
+
+    def _add_turns(self) -> None:
+        request = self.request
+        for part in request.turns[len(self.turns) :]:
+            try:
+                turn = part.derive(read_turn, request.dialect)
+            except Refusal as fault:
+                raise Refusal(400, f"{HISTORY_FIELDS[request.dialect]}.{len(self.turns)}: {fault.message}") from None
+            if mentions_marker(part):
+                self.marked.append(len(self.turns))
+            self._add_turn(turn)
+        if request.dialect == "responses" and request.get("input"):
+            self._add_turn(request.fields["input"].derive(read_input))
+
+    def _add_turn(self, turn: Turn) -> None:
+        if turn.tools:
+            self.declaring.append(len(self.turns))
+        self.turns.append(turn)
+        self._add_blocks(turn)
+        self.starts.append(len(self.blocks))
+
+    def _add_blocks(self, turn: Turn) -> None:
+        for block in turn.blocks:
+            at = len(self.blocks)
+            if block.kind == "result":
+                self.results.append(at)
+            elif at and block.role == "user" and self.blocks[-1].role == "assistant":
+                self.answers.append(at - 1)
+            self.chain.append(digest(self.end(at) + block.digest))
+            self.weights.append(self.weights[-1] + block.tokens)
+            self.blocks.append(block)
+
+
+def _common(these: tuple[Part, ...], those: tuple[Part, ...]) -> int:
+    """How many of the same parts both begin with."""
+    return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
+
+
+def _below(indexes: list[int], end: int) -> list[int]:
+    return indexes[: bisect_left(indexes, end)]

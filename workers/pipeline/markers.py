@@ -18,15 +18,16 @@ def is_long(marker: Any) -> bool:
     return isinstance(marker, dict) and marker.get("ttl") in LONG.values()
 
 
-def strip(request: Request, keep: MarkerStyle | None) -> Request:
-    """The request without markers of the styles that its target does not take."""
+def strip(request: Request, keep: MarkerStyle | None, marked: Iterable[int] | None = None) -> Request:
+    """Remove the markers of any other style. `marked` gives the turns that may have some, if that is known."""
+    marked = range(len(request.turns)) if marked is None else marked
     names = tuple(name for name in MARKER_FIELDS if name != keep)
-    fields = {
-        name: (name in ("system", "tools") and part.derive(_stripped, names)) or part
-        for name, part in request.fields.items()
-        if name not in names
-    }
-    return Request(request.dialect, fields, tuple([turn.derive(_stripped, names) or turn for turn in request.turns]))
+    for name in ("system", "tools"):
+        if name in request.fields and (stripped := request.fields[name].derive(_stripped, names)):
+            request = request.setting(**{name: stripped})
+    if turns := {at: stripped for at in marked if (stripped := request.turns[at].derive(_stripped, names))}:
+        request = request.with_turns([turns.get(at, turn) for at, turn in enumerate(request.turns)])
+    return request.without(*names) if any(name in request.fields for name in names) else request
 
 
 def lengthen(history: History, places: Iterable[int]) -> Request:

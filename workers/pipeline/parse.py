@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,10 +26,10 @@ class Parsed:
     ends: list[tuple[int, bytes]]  # For each turn: the offset after it, and the digest of the body up to there.
 
 
-def handles(body: bytes, size: int) -> list[bytes]:
+def handles(body: bytes, size: int) -> Iterator[bytes]:
     """Digests of the body's beginnings of up to `size` bytes, longest first, by which to find an earlier body."""
     lengths = (1 << power for power in reversed(range(size.bit_length())))
-    return [xxhash.xxh3_128_digest(memoryview(body)[:length]) for length in lengths if length >= SMALLEST_HANDLE]
+    return (xxhash.xxh3_128_digest(memoryview(body)[:length]) for length in lengths if length >= SMALLEST_HANDLE)
 
 
 def parse(dialect: Dialect, body: bytes, earlier: Parsed | None = None) -> Parsed:
@@ -51,7 +52,7 @@ class _Parser:
     def __init__(self, dialect: Dialect, body: bytes, earlier: Parsed | None) -> None:
         self.dialect, self.name, self.body = dialect, HISTORY_FIELDS[dialect], memoryview(body)
         self.earlier = earlier.request.fields if earlier else {}
-        kept = bisect_left(earlier.ends, True, key=self._differs) if earlier else 0
+        kept = self._unchanged(earlier.ends) if earlier else 0
         if earlier and kept and not isinstance(earlier.request.turns[kept - 1].value, dict):
             kept = 0  # A number could go on: 12 begins 121.
         self.turns = list(earlier.request.turns[:kept]) if earlier else []
@@ -71,7 +72,7 @@ class _Parser:
             if self.fields:
                 self._expect(",")
             self._field()
-        if self.text[self.at :].strip():
+        if self.text[self.at :].strip(" \t\r\n"):
             raise ValueError("there is more after the object")
         return Parsed(Request(self.dialect, self.fields, tuple(self.turns)), self.ends)
 
@@ -121,8 +122,16 @@ class _Parser:
         if not self._take(mark):
             raise ValueError(f"expected '{mark}' at byte {self.offset}")
 
-    def _differs(self, end: tuple[int, bytes]) -> bool:
-        return xxhash.xxh3_128_digest(self.body[: end[0]]) != end[1]
+    def _unchanged(self, ends: list[tuple[int, bytes]]) -> int:
+        """How many of an earlier body's turns this one begins with: usually all, or all but those that had markers."""
+
+        def differs(end: tuple[int, bytes]) -> bool:
+            return xxhash.xxh3_128_digest(self.body[: end[0]]) != end[1]
+
+        recent = max(0, len(ends) - 3)
+        if recent and differs(ends[recent - 1]):
+            return bisect_left(ends, True, hi=recent, key=differs)
+        return bisect_left(ends, True, lo=recent, key=differs)
 
 
 def _check_depth(value: Any) -> None:

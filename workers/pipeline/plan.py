@@ -52,11 +52,13 @@ def plan(call: Call, target: Target, choices: Choices) -> Plan:
     restored = tools.restore(request, stored) if stored else None
     if restored and stored:
         request, source = restored, History(tools.restore(source.request, stored) or restored)
+    anchored, request = request, markers.strip(request, style, source.marked)
     translated = translate(request, provider, target.model, call.betas, choices.kept)
-    request, betas = markers.strip(translated.request, style), call.betas if dialect == request.dialect else ""
+    request, betas = translated.request, call.betas if dialect == call.envelope.dialect else ""
     if choices.drop_thinking and provider.binds_thinking and dialect == "messages":
         request, betas = thinking.drop_unbound(request, betas)
-    unmarked = History(_asking_for_usage(_with_affinity(request, call, target)))
+    request = _asking_for_usage(_with_affinity(request, call, target))
+    unmarked = History(request) if style and _has_moved(anchored, request) else source.sent_as(request)
     outlook = call.outlook(target, has_long=style == "cache_control" or dialect == "responses")
     choices = replace(choices, restore_tools=restored is not None)
     placed = Placed(unmarked.request)
@@ -108,6 +110,12 @@ def _worth_writing(call: Call, target: Target, history: History, choices: Choice
     return max(history.head, len(history.blocks) - 1) if call.is_shared else history.head
 
 
+def _has_moved(before: Request, after: Request) -> bool:
+    """Whether blocks or markers may stand elsewhere than they did."""
+    same_head = all(before.fields.get(name) is after.fields.get(name) for name in ("system", "instructions", "tools"))
+    return not (same_head and before.dialect == after.dialect and before.turns == after.turns)
+
+
 def _was_long(call: Call, target: Target) -> bool:
     return call.trail is not None and target.id in call.trail.warmth and call.trail.warmth[target.id].long
 
@@ -134,10 +142,10 @@ def shared_prefixes(call: Call, plan: Plan) -> list[bytes]:
     writes_all = provider.automatic_cache and not provider.markers
     ends = [(source.head, plan.unmarked.head), (len(source.blocks) - 1, len(plan.unmarked.blocks) - 1)]
     ends.append((len(source.blocks), len(plan.unmarked.blocks)))
-    prefixes, covered = [], source.sizes[source.head] if plan.target.id in call.heads else 0
+    prefixes, covered = [], source.size(source.head) if plan.target.id in call.heads else 0
     for end, sent_end in ends:
         is_written = writes_all or sent_end - 1 in plan.places
-        if is_written and end >= source.head and source.sizes[end] - covered >= max(1, provider.min_prefix_tokens):
+        if is_written and end >= source.head and source.size(end) - covered >= max(1, provider.min_prefix_tokens):
             prefixes.append(source.prefix(end))
-            covered = source.sizes[end]
+            covered = source.size(end)
     return prefixes

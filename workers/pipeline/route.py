@@ -45,7 +45,7 @@ def expected_cost(call: Call, target: Target) -> float:
     caches = provider.automatic_cache or bool(provider.markers)
     read, write = (rates.read, rates.write) if caches else (rates.input, rates.input)
     warmth = call.warmth(target, trail.toolset if trail and not call.history.tools else call.history.toolset)
-    warm = float(call.history.sizes[call.history.head] * call.scale if target.id in call.heads else 0)
+    warm = float(call.history.size(call.history.head) * call.scale if target.id in call.heads else 0)
     if warmth and call.now < warmth.used_at + warmth.ttl:
         warm = min(warmth.tokens, size)
     output = (trail.output if trail else USUAL_OUTPUT_TOKENS) * rates.output

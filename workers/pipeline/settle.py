@@ -23,7 +23,7 @@ def next_trail(call: Call, plan: Plan, reading: Reading, times: tuple[float, flo
     return Trail(
         conversation=call.conversation,
         calls=calls,
-        end=history.chain[-1],
+        end=history.end(len(history.blocks)),
         blocks=len(history.blocks),
         at=times[0],
         ending=ending,

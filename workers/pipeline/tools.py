@@ -12,8 +12,8 @@ _CLIENT_RUN = ("function", "custom", "namespace", "bash_", "text_editor_", "comp
 
 def declared(history: History) -> bytes:
     """The client-run tools of a request, to be stored. This is a stored format."""
-    request = markers.strip(history.request, None)
-    items = [part.value for part, turn in zip(request.turns, history.turns, strict=False) if turn.tools]
+    request = markers.strip(history.request, None, history.marked)
+    items = [request.turns[at].value for at in history.declaring]
     return wire.dumps(
         {
             "tools": _client_run(request.get("tools") or []),

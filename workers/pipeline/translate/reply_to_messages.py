@@ -147,7 +147,7 @@ class MessagesReply:
         if reasoning and self._shows_thinking:
             self._add({"type": "thinking", "thinking": "", "signature": ""}, delta[reasoning], reasoning)
         for name in self._provider.echoed_fields:
-            if delta.get(name) and (name not in _REASONING_FIELDS or (name == reasoning and not self._shows_thinking)):
+            if delta.get(name) and (name not in _REASONING_FIELDS or name == reasoning):
                 self._echoed.setdefault(name, []).append(delta[name])
         for part in blocks(delta.get("content") or delta.get("refusal") or None):
             self._add({"type": "text", "text": ""}, text(part.get("text", "")))
