@@ -23,8 +23,8 @@ LIMITS = """
 [limits]
 keep_alive_seconds = 0.1
 slow_client_seconds = 1
-reply_seconds = 3
-reply_mb = 24
+reply_seconds = 4
+reply_mb = 16
 """
 STORY = "Once upon a time there was a reply that came in several parts."
 
@@ -155,20 +155,25 @@ async def test_a_client_that_leaves_cancels_its_call(client, provider):
 
 
 async def test_a_reply_past_the_size_limit_is_cut_and_not_bought_again(client, provider):
-    provider.bulk.reply_bytes = 25 << 20
+    provider.bulk.reply_bytes = 17 << 20
 
     for stream in (False, True):
         assert "reply_mb" in (await client.call(body=question("messages", model="bulk", stream=stream))).error
     assert provider.bulk.calls == 2
 
 
-async def test_endless_providers_and_clients_that_never_read_are_cut_off(client, provider, fleet):
+async def test_endless_providers_and_clients_that_never_read_or_send_are_cut_off(client, provider, fleet):
+    async def stalled_body():
+        yield b"{"
+        await asyncio.sleep(30)
+
     provider.respond = lambda _: Reply(STORY, endless=True)
     provider.bulk.reply_bytes = 8 << 20
     bodies = [(each, question(each, stream=stream)) for each in DIALECTS for stream in (False, True)]
     endless = asyncio.gather(*(client.call(*each) for each in bodies))
     deaf = [send_and_never_read(fleet.url, question("messages", model="bulk", stream=each)) for each in (False, True)]
 
+    assert (await client.call(body=stalled_body())).status == 408
     assert all("took too long" in result.error for result in await endless)
     await until(lambda: not any(edge_holds(fleet.edges[0], connection) for connection in deaf))
     await until(lambda: all(call.hung_up for call in provider.calls) and not provider.bulk.open)

@@ -141,6 +141,24 @@ async def test_a_call_is_not_queued_again_once_it_has_started(rig, client):
     assert ((await call).status, rig.answered) == (503, 0)
 
 
+async def test_a_frozen_worker_ends_its_calls_in_an_error(rig, client, monkeypatch):
+    lose(await rig.worker(), lambda note: isinstance(note, Alive | Frame))
+    monkeypatch.setattr(protocol, "SILENCE_SECONDS", 0.5)
+
+    result = await asyncio.wait_for(client.call(body=STREAM), 8)
+
+    assert (result.status, "lost touch" in result.error) == (503, True)
+
+
+async def test_a_call_that_no_worker_takes_in_time_gets_503(rig):
+    rig.config, rig.port = Config(limits={"queue_wait_seconds": 0.1, "drain_seconds": 0}), free_port()
+    await rig.start("edge", app.serve)
+    async with Client(f"http://127.0.0.1:{rig.port}") as client:
+        result = await asyncio.wait_for(client.call(), 8)
+
+    assert (result.status, result.headers["retry-after"], "is busy" in result.error) == (503, "1", True)
+
+
 async def test_a_full_queue_gives_503_and_leaving_frees_a_place(rig, client):
     async def room_is(room):
         return await rig.store.ask("XLEN", keys.TICKETS) == QUEUE_LENGTH - room
