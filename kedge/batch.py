@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,7 @@ def run(file: Path, output: Path | None, resume: str | None, url: str, key: str 
     click.echo(f"{facts['succeeded']:,} of {facts['total']:,} succeeded. Results: {output}")
     click.echo(f"Cost: {_cost(facts)} ({facts['half_price']:,} at half price, {facts['full_price']:,} at full price)")
     if facts["succeeded"] < facts["total"]:
+        click.echo(f"One that did not: {_last_line(output)}")
         raise click.exceptions.Exit(3)
 
 
@@ -172,6 +174,12 @@ async def _save(client: Client, state: Json, output: Path) -> None:
             async with client.open(path) as response:
                 async for piece in response.content.iter_any():
                     results.write(piece)
+
+
+def _last_line(output: Path) -> str:
+    """Results that did not succeed come last."""
+    with output.open(encoding="utf-8") as lines:
+        return printable("".join(deque(lines, maxlen=1)).strip()[:500])
 
 
 def _cost(facts: Json) -> str:

@@ -61,11 +61,11 @@ async def of_lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[Entry]:
         number += 1
         place = f"line {number}"
         try:
-            _check_size(place, line.decode("latin-1"))
+            _check_size(place, line.decode("latin-1"))  # As bytes: a line that was cut off may end in half a character.
             if text := line.decode("utf-8-sig").strip():
                 yield Entry(place, json.loads(text), text)
         except (ValueError, RecursionError) as fault:
-            raise _unreadable(place, fault) from None
+            raise _unreadable(place, fault, " A line holds one whole object, and ends in LF or CRLF.") from None
 
 
 async def of_document(pieces: AsyncIterator[bytes]) -> AsyncIterator[Entry]:
@@ -138,8 +138,8 @@ def _check_size(place: str, text: str) -> None:
         raise Refusal(413, f"{place}: one request may have at most {limits}.", code="request_too_large")
 
 
-def _unreadable(place: str, fault: Exception) -> Refusal:
+def _unreadable(place: str, fault: Exception, advice: str = "") -> Refusal:
     if isinstance(fault, UnicodeDecodeError):
         return Refusal(400, f"{place}: the text is not UTF-8. Save it as UTF-8.")
     reason = "nested too deeply" if isinstance(fault, RecursionError) else getattr(fault, "msg", fault)
-    return Refusal(400, f"{place}: not one valid JSON value ({reason}).")
+    return Refusal(400, f"{place}: not one valid JSON value ({reason}).{advice}")

@@ -57,9 +57,8 @@ class BatchAPIs:
             dialect = next(dialect for dialect, path in PATHS.items() if path == order["endpoint"])
             lines = map(wire.loads, self._files[order["input_file_id"]].splitlines())
             requests = {line["custom_id"]: line["body"] for line in lines}
-        for number, body in enumerate(requests.values()):
-            if dialect == "messages" and "speed" in body:
-                return _error(dialect, Reply(status=400, message=f"requests.{number}.params.speed: not permitted"))
+        if dialect == "messages" and (bad := _invalid(requests)):
+            return _error(dialect, Reply(status=400, message=f"requests.{bad[0]}.params.speed: not permitted"))
         if self.refusals:
             return _error(dialect, self.refusals.popleft())
         headers = {name.lower(): value for name, value in request.headers.items()}
@@ -78,7 +77,7 @@ class BatchAPIs:
     async def _get(self, request: web.Request) -> web.Response:
         if not (batch := self.batches.get(request.match_info["id"])):
             raise web.HTTPNotFound
-        if batch.answers is None and batch.cancelled:
+        if batch.answers is None and (batch.cancelled or _invalid(batch.requests)):
             batch.answers = {}
         elif batch.answers is None and not self.paused:
             answer = self._simulator.answer
@@ -107,12 +106,19 @@ def _error(dialect: str, reply: Reply) -> web.Response:
     return web.json_response(replies.error(dialect, reply), status=reply.status)
 
 
+def _invalid(requests: dict[str, Json]) -> list[int]:
+    """The requests for which a whole batch is turned down."""
+    return [number for number, body in enumerate(requests.values()) if "speed" in body]
+
+
 def _shown(batch: Batch) -> Json:
     ended = batch.answers is not None
     if batch.dialect == "messages":
         counts = {"succeeded" if ended else "processing": len(batch.requests)}
         facts = {"id": batch.id, "created_at": batch.created.isoformat(), "request_counts": counts}
         return facts | {"processing_status": "ended" if ended else "in_progress"}
+    if errors := [{"line": number + 1, "message": "speed: not permitted"} for number in _invalid(batch.requests)]:
+        return {"id": batch.id, "status": "failed", "errors": {"data": errors}}
     status = "in_progress" if not ended else "cancelled" if batch.cancelled else "completed"
     return {"id": batch.id, "status": status, "metadata": batch.metadata, "output_file_id": batch.id if ended else None}
 

@@ -5,7 +5,9 @@ import asyncio
 import anthropic
 import openai
 import pytest
+import redis
 
+from shared import keys
 from shared.simulator import Reply
 from tests.batches.team import ask, openai_lines, requests, until
 
@@ -107,6 +109,15 @@ async def test_no_tenant_sees_anothers_batches_or_files(team):
         f"/v1/messages/batches/{theirs.id}/results", headers={"x-api-key": "kedge_other"}
     ) as reply:
         assert reply.status == 404
+
+
+async def test_a_batch_stored_by_a_newer_version_is_not_misread(team):
+    batch, _ = await team.run(requests("fleet", 1))
+    with redis.Redis.from_url(team.fleet.redis_url) as client:
+        client.hincrby(key := keys.of_tenant("main", "batch-record", batch.id), "version")
+        with pytest.raises(anthropic.InternalServerError, match="newer Kedge"):
+            await team.batches().retrieve(batch.id)
+        client.delete(key)
 
 
 async def test_bad_input_is_refused_in_the_callers_dialect(team):

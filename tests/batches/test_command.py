@@ -44,3 +44,4 @@ async def test_an_openai_file_has_its_errors_saved_too(team, tmp_path):
     (file := tmp_path / "in.jsonl").write_bytes(openai_lines([ask("fleet", "Hi"), {}]))
     said, status = await run(team, file)
     assert (status, saved(file), "1 of 2 succeeded" in said) == (3, ["r0", "r1"], True)
+    assert "a model's name is required" in said

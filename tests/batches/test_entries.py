@@ -67,8 +67,9 @@ async def test_a_broken_document_is_refused(document, says):
 
 
 async def test_one_request_past_the_providers_limit_is_refused():
+    line = b'{"custom_id":"%d","method":"POST","url":"/v1/chat/completions","body":{}}\n'
     with pytest.raises(Refusal, match="at most 50,000"):
-        await read(entries.of_lines, openai_lines([{}] * 50_001), "chat")
+        await read(entries.of_lines, b"".join(line % n for n in range(50_001)), "chat")
 
 
 async def test_a_line_for_another_endpoint_is_refused():

@@ -1,4 +1,4 @@
-"""Kills, restarts and expiry, each on a fleet of its own."""
+"""Kills, restarts and expiry."""
 
 import asyncio
 import signal
@@ -12,51 +12,55 @@ from tests.batches.team import CONFIG, PROVIDER_KEY, Team, ask, openai_lines, re
 from tests.fleet import Fleet
 
 
+@pytest.fixture(scope="module")
+def fleet():
+    """Each test leaves it with a worker."""
+    with Fleet(CONFIG, workers=2, aggregators=0) as running:
+        yield running
+
+
+def worker_on(fleet, batch):
+    return next(worker for worker in fleet.workers if batch.id in worker.log.read_text())
+
+
+async def test_sigterm_lets_the_calls_in_flight_finish_and_another_worker_does_the_rest(fleet, team):
+    team.provider.script += [Reply("Quick."), *[Reply("Slow.", delay=0.7)] * 8]
+    batch = await team.batches().create(requests=requests("fleet", 20))
+    await until(lambda: len(team.provider.calls) == 9)
+    fleet.kill(leaving := worker_on(fleet, batch), signal.SIGTERM)
+
+    assert (await team.ended(batch))[0].request_counts.succeeded == len(team.provider.calls) == 20
+    assert await asyncio.to_thread(leaving.process.wait) == 0
+    assert f'{batch.id}-9"' not in leaving.log.read_text()
+
+
 @pytest.mark.real_redis
-async def test_every_item_has_one_result_after_workers_and_then_everything_are_killed():
-    async with Fleet(CONFIG, aggregators=0) as fleet, Team(fleet) as team:
-        team.provider.respond = lambda _: Reply("Done.", delay=0.05)
-        batch = await team.batches().create(requests=requests("fleet", 120))
-        await until(lambda: len(team.provider.calls) >= 30)
-        team.remote.mute = True  # The provider accepts these two, and the worker dies before it hears so.
-        shipped = await team.batches().create(requests=requests("claude", 5))
-        filed = await team.submit_file(openai_lines([ask("gpt", "Hi")] * 3))
-        team.provider.respond = lambda _: Reply("Done.", delay=30)
-        await until(lambda: len(team.remote.batches) == 2)
-        fleet.kill(fleet.workers[0])
-        team.provider.respond, before = lambda _: Reply("Done.", delay=0.05), len(team.provider.calls)
+async def test_every_item_has_one_result_after_workers_and_redis_are_killed(fleet, team):
+    team.provider.script += [*[Reply("Quick.")] * 30, *[Reply("Never heard.", delay=30)] * 8]
+    team.remote.mute = True  # The provider accepts two batches, and the worker dies before it hears so.
+    batch = await team.batches().create(requests=requests("fleet", 80))
+    shipped = await team.batches().create(requests=requests("claude", 5))
+    filed = await team.submit_file(openai_lines([ask("gpt", "Hi")] * 3))
+    await until(lambda: len(team.provider.calls) == 38 and len(team.remote.batches) == 2)
 
-        for member in fleet.members:
-            fleet.kill(member)
-        for member in (fleet.redis, *fleet.workers, *fleet.edges):
-            await asyncio.to_thread(fleet.restart, member)
+    for member in fleet.members:
+        fleet.kill(member)
+    starting = [fleet.restart(member, wait=False) for member in (fleet.redis, fleet.workers[0], *fleet.edges)]
+    for member in starting:
+        await asyncio.to_thread(fleet.wait, member)
 
-        assert before < 120
-        assert (await team.ended(batch))[0].request_counts.succeeded == 120
-        assert (await team.ended(shipped))[0].request_counts.succeeded == 5
-        assert (await team.file_ended(filed))[0].request_counts.completed == 3
-        assert len(team.remote.batches) == 2
-        assert len(team.provider.calls) <= 120 + 8 + 5 + 3  # Only the calls in flight were made again.
+    assert (await team.ended(batch))[0].request_counts.succeeded == 80
+    assert (await team.ended(shipped))[0].request_counts.succeeded == 5
+    assert (await team.file_ended(filed))[0].request_counts.completed == 3
+    assert len(team.remote.batches) == 2
+    assert len(team.provider.calls) == 80 + 5 + 3 + 8  # Only the calls in flight were made again.
 
-        stored = b"".join(path.read_bytes() for path in fleet.folder.rglob("*.aof"))
-        assert batch.id.encode() in stored and PROVIDER_KEY.encode() not in stored
-        assert PROVIDER_KEY not in fleet.logs() and "Case 1." not in fleet.logs()
-        with redis.Redis.from_url(fleet.redis_url) as client:
-            assert client.keys("*batch-caller*") == client.keys("*batch-items*") == []
-            assert [key for key in client.keys("*:batch-*") if client.ttl(key) < 0] == []
-
-
-async def test_sigterm_lets_the_calls_in_flight_finish_and_another_worker_does_the_rest():
-    async with Fleet(CONFIG, aggregators=0) as fleet, Team(fleet) as team:
-        team.provider.script += [Reply("Slow.", delay=0.7)] * 8
-        batch = await team.batches().create(requests=requests("fleet", 20))
-        await until(lambda: len(team.provider.calls) == 8)
-        [first] = fleet.workers
-        fleet.kill(first, signal.SIGTERM)
-        fleet.spawn("worker", wait=False)
-
-        assert (await team.ended(batch))[0].request_counts.succeeded == len(team.provider.calls) == 20
-        assert await asyncio.to_thread(first.process.wait) == 0
+    stored = b"".join(path.read_bytes() for path in fleet.folder.rglob("*.aof"))
+    assert batch.id.encode() in stored and PROVIDER_KEY.encode() not in stored
+    assert PROVIDER_KEY not in fleet.logs() and "Case 1." not in fleet.logs()
+    with redis.Redis.from_url(fleet.redis_url) as client:
+        assert client.keys("*batch-caller*") == client.keys("*batch-items*") == []
+        assert [key for key in client.keys("*:batch-*") if client.ttl(key) == -1] == []
 
 
 async def test_on_fakeredis_with_no_secret_a_batch_warns_and_expires():

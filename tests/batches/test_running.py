@@ -27,10 +27,10 @@ async def test_a_providers_batch_is_half_price_and_metered_once_though_fetched_t
     team.remote.results_before_cut = 3
     batch, _ = await team.run(requests("claude", 6), "metered")
 
-    [sent] = team.remote.batches.values()
+    assert len(team.remote.batches) == 1
     tokens = sum(call.bill.fresh + call.output_tokens for call in team.provider.calls)
     usage = await team.usage("metered", 6)
-    assert (sent.headers["x-api-key"], batch.kedge["half_price"], usage["requests"]) == (PROVIDER_KEY, 6, 6)
+    assert (team.provider.calls[0].account, batch.kedge["half_price"], usage["requests"]) == (PROVIDER_KEY, 6, 6)
     assert [batch.kedge["cost_usd"], usage["cost_usd"]] == pytest.approx([tokens * 5e-6] * 2)
 
 
@@ -82,6 +82,12 @@ async def test_an_item_for_which_the_provider_refuses_a_whole_batch_fails_alone(
     entries[3]["params"]["speed"] = "fast"
     _, results = await team.run(entries)
     assert [name for name, result in results.items() if result.type != "succeeded"] == ["r3"]
+
+
+async def test_a_line_for_which_openai_fails_a_whole_file_fails_alone(team):
+    content = openai_lines([ask("gpt", "One"), ask("gpt", "Two", speed="fast"), ask("gpt", "Three")])
+    _, lines = await team.file_ended(await team.submit_file(content))
+    assert [lines[f"r{n}"]["response"]["status_code"] for n in range(3)] == [200, 400, 200]
 
 
 async def test_a_refused_batch_is_sent_again_or_fails_but_never_runs_at_full_price(team):

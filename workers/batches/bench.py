@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -19,7 +20,8 @@ from workers.services import Services
 from workers.state.budgets import Budgets
 from workers.upstream import Upstream
 
-BUSY_SHARE = 0.6
+BUSY_SHARE = 0.75
+BURST = 4  # Items that start together share their trips to Redis.
 LONGEST_PAUSE_SECONDS = 0.1
 RESULTS_MB = 4096
 
@@ -62,10 +64,13 @@ class Bench:
         self.budgets = Budgets(config.model_copy(update={"limits": limits}), process.store, time.time)
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
         self._line, self._used, self._due = asyncio.Lock(), 0.0, 0.0
+        self._started = itertools.count(1)
 
     async def give_way(self) -> None:
         """Wait before each item for as long as keeps the whole worker, interactive calls and all, partly idle."""
         async with self._line:
+            if next(self._started) % BURST:
+                return
             used, now = time.process_time(), time.monotonic()
             due = self._due + (used - self._used) / BUSY_SHARE
             self._used, self._due = used, min(max(due, now), now + LONGEST_PAUSE_SECONDS)

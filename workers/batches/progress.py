@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.batches import blobs
-from shared.batches.records import FILE, Batch, File, Item, new_id, together
+from shared.batches.records import FILE, OPENAI_BATCH, Batch, File, Item, together
 from shared.dialects import Dialect, Refusal, error_body, error_message
 from shared.protocol import Envelope
 from shared.store import Command, Script
@@ -20,7 +20,6 @@ from workers.state.budgets import Hold
 
 Kind = Literal["succeeded", "errored", "canceled", "expired"]
 
-TURN_SECONDS = 600  # Then other batches that wait get theirs.
 _UNRUN = {"canceled": ("batch_cancelled", "was cancelled"), "expired": ("batch_expired", "expired")}
 
 # KEYS: the record, the bitmap of items that are done, a list of results, and the holds. ARGV: the item's number, its
@@ -63,7 +62,7 @@ class Progress:
     def __init__(self, bench: Bench, batch: Batch, envelope: Envelope) -> None:
         self.bench, self.batch, self.envelope, self.store = bench, batch, envelope, bench.process.store
         self.is_superseded = False  # Another worker took this one for dead.
-        self._turn_ends = time.monotonic() + TURN_SECONDS
+        self.is_out_of_time = False
 
     @property
     def closing(self) -> Kind | None:
@@ -72,7 +71,7 @@ class Progress:
 
     @property
     def must_leave(self) -> bool:
-        return self.is_superseded or self.bench.process.stopping.is_set() or time.monotonic() > self._turn_ends
+        return self.is_superseded or self.bench.process.stopping.is_set() or self.is_out_of_time
 
     @property
     def may_send(self) -> bool:
@@ -153,8 +152,9 @@ class Progress:
             ("error_file", "errors", batch.errors_bytes),
         ):
             if size and batch.dialect != "messages":
+                name = f"{FILE}{batch.id.removeprefix(OPENAI_BATCH)}-{part}"  # The same, should two workers get here.
                 facts: wire.Json = {"filename": f"{batch.id}_{part}.jsonl", "purpose": "batch_output", "size": size}
-                file = File(id=new_id(FILE), tenant=batch.tenant, created_at=now, kept_until=kept_until, **facts)
+                file = File(id=name, tenant=batch.tenant, created_at=now, kept_until=kept_until, **facts)
                 commands += [("RENAME", batch.key(part), file.key("content")), *file.saving(FILE)]
                 commands.append(("HSET", batch.key(), field, file.id))
         await together(self.store, commands)

@@ -25,10 +25,12 @@ from workers.batches.shipments import Shipments
 from workers.pipeline.anchor import Level
 
 POLL_SECONDS = 0.5
+EAGER_POLLS, EAGER_POLL_SECONDS = 20, 0.05  # After a job starts, when its next turn or another batch is likely.
 LEASE_SECONDS = 4
 LONGEST_DEFER_SECONDS = 60
 FIRST_REPLY_SECONDS = 120  # How long items wait for the first of their prefix. Unstreamed, its reply begins late.
 MOST_JOBS = 8
+TURN_SECONDS, CROWDED_TURN_SECONDS = 600, 20
 log = structlog.get_logger()
 
 
@@ -45,6 +47,8 @@ class Runner:
             job_deserializer=msgspec.msgpack.decode,
         )
         self._arq.in_progress_timeout_s = LEASE_SECONDS  # By default, a killed job waits out its whole timeout.
+        self._is_crowded = False  # Batches wait that this worker has no room for.
+        self._eager_polls = 0
 
     async def run(self) -> None:
         """Stands in for arq's own loop, which ends at a Redis fault. On SIGTERM, the calls in flight finish."""
@@ -53,8 +57,8 @@ class Runner:
             while not stopping.is_set():
                 with contextlib.suppress(RedisError):
                     await self._poll()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stopping.wait(), POLL_SECONDS)
+                self._eager_polls = max(0, self._eager_polls - 1)
+                await asyncio.sleep(EAGER_POLL_SECONDS if self._eager_polls else POLL_SECONDS)
             with contextlib.suppress(TimeoutError):
                 running = asyncio.gather(*self._arq.tasks.values(), return_exceptions=True)
                 await asyncio.wait_for(running, self._process.config.limits.drain_seconds)
@@ -65,10 +69,13 @@ class Runner:
         for name in [name for name, task in running.items() if task.done()]:
             running.pop(name).exception()  # Redis failed arq's bookkeeping. The job is still queued.
         due = await self._store.ask("ZRANGEBYSCORE", jobs.QUEUE, 0, time.time() * 1000, "LIMIT", 0, 1000)
-        if due := [name for name in due if name.decode() not in running]:
-            leases = await self._store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due))
-            free = [name for name, lease in zip(due, leases, strict=True) if not lease]
-            await self._arq.start_jobs(free[: MOST_JOBS - len(running)])
+        due = [name for name in due if name.decode() not in running]
+        leases = await self._store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due)) if due else []
+        free, room = [name for name, lease in zip(due, leases, strict=True) if not lease], MOST_JOBS - len(running)
+        self._is_crowded = len(free) > room
+        if free[:room]:
+            self._eager_polls = EAGER_POLLS
+            await self._arq.start_jobs(free[:room])
 
     async def _job(self, ctx: dict[Any, Any], *arguments: Any, **_: Any) -> None:
         version, *names = arguments
@@ -114,10 +121,12 @@ class Runner:
         return None
 
     async def _watch(self, progress: Progress, turn: int) -> None:
-        """Renew the job's lease, and learn of a cancellation."""
-        batch = progress.batch
+        """Renew the job's lease, learn of a cancellation, and end the turn in time."""
+        batch, began = progress.batch, time.monotonic()
         while not progress.is_superseded:
             await asyncio.sleep(POLL_SECONDS)
+            if time.monotonic() - began > (CROWDED_TURN_SECONDS if self._is_crowded else TURN_SECONDS):
+                progress.is_out_of_time = True
             with contextlib.suppress(RedisError):
                 latest, cancelled_at = await self._store.ask("HMGET", batch.key(), "turn", "cancelled_at")
                 progress.is_superseded, batch.cancelled_at = int(latest or 0) != turn, float(cancelled_at or 0)

@@ -94,7 +94,9 @@ class Shipments:
             await self._follow(shipment, self._remote(shipment.lane))
         except Failure as failure:
             log.warning("batch not followed", id=self._batch.id, target=shipment.lane.target, status=failure.status)
-            if failure.status == 404 and shipment.ids:
+            if self._progress.closing and not shipment.ids:  # A provider that was never reached cannot hold up the end.
+                await self._forget(shipment)
+            elif failure.status == 404 and shipment.ids:
                 await self._close(shipment, set(shipment.numbers), self._refused(shipment.lane, failure))
         except (Refusal, *MALFORMED):  # The config no longer has its target, or the provider's answer is not sound.
             log.exception("batch not followed", id=self._batch.id, target=shipment.lane.target)
@@ -102,7 +104,9 @@ class Shipments:
     async def _follow(self, shipment: Shipment, remote: Remote) -> None:
         progress = self._progress
         if not shipment.ids:
-            shipment.ids = await remote.search(shipment.name, len(shipment.numbers), shipment.at)
+            found = await remote.search(shipment.name, len(shipment.numbers), shipment.at)
+            taken = {other.ids[0] for other in await self.open() if other.is_sure}
+            shipment.ids = [name for name in found if name not in taken]
             shipment.is_sure = bool(shipment.ids) and shipment.lane.dialect != "messages"
             return await (self._save(shipment) if shipment.ids else self._forget(shipment))
         state = await remote.state(shipment.ids[0])
