@@ -12,10 +12,10 @@ from redis.exceptions import RedisError
 
 from shared import keys, metrics
 from shared.protocol import BEAT_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Scrape
-from shared.store import TIMEOUT_SECONDS, Store, exchange
+from shared.store import Store
 
 log = structlog.get_logger()
-SILENT_SECONDS = 8 * BEAT_SECONDS
+SILENT_BEATS = 8
 _encode = msgspec.msgpack.Encoder().encode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.msgpack.Decoder(AnyNote).decode
@@ -32,56 +32,57 @@ class Post:
         self.on_lost: Callable[[], None] = lambda: None  # The subscription broke, so any note may have been missed.
         self._store = store
         self._outbox: dict[str, list[AnyNote]] = {}
+        self._unheard = 0  # Beats since the last message.
 
     def send(self, receiver: str, note: AnyNote) -> None:
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self.flush)
         self._outbox.setdefault(receiver, []).append(note)
 
-    def flush(self) -> None:
+    def flush(self, *, now: bool = False) -> None:
         outbox, self._outbox = self._outbox, {}
         for receiver, notes in outbox.items():
             reached = self._store.ask("PUBLISH", keys.inbox(receiver), _encode(notes))
             reached.add_done_callback(partial(self._published, receiver))
+        if now:
+            self._store.flush()
 
     async def broadcast(self, note: AnyNote) -> int:
         """Send a note to every process, this one included, and say how many that is."""
         return int(await self._store.ask("PUBLISH", keys.FLEET, _encode([note])))
 
     async def listen(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._beat())
-            while True:
-                try:
-                    await self._read()
-                except (RedisError, TimeoutError) as fault:
-                    if self.listening.is_set():
-                        log.warning("lost Redis", fault=repr(fault))
-                        self.on_lost()
-                self.listening.clear()
-                await asyncio.sleep(0.2)
-
-    async def _beat(self) -> None:
-        """Hearing itself is how a process tells a quiet subscription from a dead one."""
-        while True:
-            self._store.tell("PUBLISH", keys.inbox(self.name), _encode([]))
-            await asyncio.sleep(BEAT_SECONDS)
-
-    async def _read(self) -> None:
-        connection, loop = self._store.connection(), asyncio.get_running_loop()
+        link = self._store.link()
+        link.on_message, link.on_lost = self._on_message, self._lose
         try:
-            channels = (keys.inbox(self.name), keys.FLEET)
-            await exchange(connection, [("SUBSCRIBE", channel) for channel in channels], TIMEOUT_SECONDS)
-            self.listening.set()
-            async with asyncio.timeout(SILENT_SECONDS) as silence:
-                while True:
-                    notes = read_notes((await connection.read_response())[2])
-                    if not notes:
-                        silence.reschedule(loop.time() + SILENT_SECONDS)
-                    for note in notes:
-                        self._deliver(note)
+            while True:
+                if not self.listening.is_set():
+                    with contextlib.suppress(RedisError):
+                        await asyncio.gather(
+                            *(link.ask("SUBSCRIBE", name) for name in (keys.inbox(self.name), keys.FLEET))
+                        )
+                        self._unheard = 0
+                        self.listening.set()
+                # Hearing itself is how a process tells a quiet subscription from a dead one.
+                self._store.tell("PUBLISH", keys.inbox(self.name), _encode([]))
+                self._unheard += 1
+                if self._unheard > SILENT_BEATS:
+                    link.close()
+                await asyncio.sleep(BEAT_SECONDS if self.listening.is_set() else 0.2)
         finally:
-            await connection.disconnect(nowait=True)
+            self.listening.clear()
+            link.close()
+
+    def _on_message(self, message: bytes) -> None:
+        self._unheard = 0
+        for note in read_notes(message):
+            self._deliver(note)
+
+    def _lose(self) -> None:
+        if self.listening.is_set():
+            self.listening.clear()
+            log.warning("lost Redis")
+            self.on_lost()
 
     def _deliver(self, note: AnyNote) -> None:
         if isinstance(note, Scrape):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shared import wire
 
 _LINE_END = re.compile(rb"\r\n?")
+_USUAL = re.compile(rb"(?:event: ([\w.]*)\n)?data: (.*)")  # Nearly every event, read in one step.
 
 
 class Event(NamedTuple):
@@ -57,6 +58,8 @@ class Reader:
 
 
 def _event(frame: bytes) -> Event | None:
+    if usual := _USUAL.fullmatch(frame):
+        return Event((usual[1] or b"").decode(), usual[2])
     name, data = b"", []
     for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
         field, _, value = line.partition(b":")

@@ -2,11 +2,13 @@
 
 from urllib.parse import quote
 
+import msgspec
+
 from shared import sse, wire
 from shared.dialects import Refusal, error_event, error_message
 from shared.usage.record import Tokens
 from workers.keep_warm import KeepWarm
-from workers.meter import Outcome, record_of
+from workers.meter import Ended, Outcome, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.plan import Plan
 from workers.pipeline.replies import Reading
@@ -20,6 +22,7 @@ from workers.state.budgets import Hold
 from workers.upstream import Answer, Failure
 
 MOST_EVENT_BYTES = 24 << 20
+TOKENS_PER_EVENT = 4
 # What reading a reply that is not of its dialect can raise.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -51,7 +54,7 @@ class Attempt:
         self.hold: Hold | None = None
         self._head: dict[str, str] | None = {}  # The reply's headers, until they are sent.
         self._leading: list[str] = []
-        self._is_settled = False
+        self._outcome: Outcome | None = None
 
     async def run(self, sink: Sink, reason: str, keep_warm: KeepWarm, patience: float) -> None:
         """Raises `Failure` or `Wordless` only while the client has had no part of the reply."""
@@ -71,20 +74,20 @@ class Attempt:
                 self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)
                 size, body = len(body), b""
                 ending = await self._read(answer, sink)
-                # The next call may come the moment that this one ends, so its state is stored first.
-                if trail := self.settle("failed" if self.reading.error or self._is_garbled else "ok"):
-                    keep_warm.hold(self._call, plan, trail, size)
+                trail = self._conclude("failed" if self.reading.error or self._is_garbled else "ok")
                 await self._send(sink, ending, last=True)
+                if trail:
+                    keep_warm.hold(self._call, plan, trail, size)
                 await answer.finish()
         except Failure as failure:
             self.status = self.status or failure.status * failure.answered
-            self.settle("failed")
+            self._conclude("failed")
             if self._head is not None:
                 raise
             event = error_event(self._call.envelope.dialect, failure.status, error_message(failure.body))
             await self._send(sink, event.encode(), last=True)
         except Wordless:
-            self.settle("ok", leaves_trail=False)
+            self._conclude("ok", leaves_trail=False)
             raise
         finally:
             self.settle("cancelled")
@@ -158,33 +161,38 @@ class Attempt:
         head, self._head = self._head, None
         await sink.send(data, last=last, status=self.status if head else 0, headers=head)
 
-    def settle(self, outcome: Outcome, *, leaves_trail: bool = True) -> Trail | None:
-        """Meter the attempt, once, and store its trail. Nothing here waits, so a cancelled call is settled too."""
-        if self._is_settled:
+    def settle(self, outcome: Outcome) -> None:
+        """Conclude the attempt if that is not done, and meter it. Nothing here waits, so a cancelled call is too."""
+        self._conclude(outcome)
+        ended = Ended(self.began, self.status, self._outcome or outcome, self._is_extra)
+        self._services.meter.add(record_of(self._call, self._plan, self.reading, ended))
+
+    def _conclude(self, outcome: Outcome, *, leaves_trail: bool = True) -> Trail | None:
+        """Store what the client's next call depends on, which may come the moment that this one ends."""
+        if self._outcome:
             return None
-        self._is_settled = True
+        self._outcome = outcome
         services, call, plan, reading = self._services, self._call, self._plan, self.reading
-        record = record_of(
-            call, plan, reading, at=self.began, status=self.status, outcome=outcome, is_extra=self._is_extra
-        )
-        services.meter.add(record)
-        # A call cut off before its usage came was still billed, so a budget is charged for its prompt.
-        unreported = plan.target.cost(Tokens(input=round(call.tokens))) if record.cost_usd is None else None
-        services.budgets.settle(self.hold, record.cost_usd or unreported or 0)
+        tenant, target, tokens = call.envelope.tenant, plan.target, reading.tokens(long=plan.long)
+        if self.hold:
+            services.budgets.settle(self.hold, target.cost(self._billed(tokens)) or 0)
         if not leaves_trail or call.envelope.action or not (outcome == "ok" or reading.has_usage):
             return None
-        tenant, target, trail = (
-            call.envelope.tenant,
-            plan.target,
-            next_trail(call, plan, reading, (self.began, self._answered)),
-        )
+        trail = next_trail(call, plan, reading, (self.began, self._answered))
         services.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
         services.gaps.begin(tenant, trail)
         services.keepsakes.keep_tools(call, target)
-        if cached_tokens(plan, reading, record.tokens):
+        if cached_tokens(plan, reading, tokens):
             services.prefixes.head_is_warm(tenant, plan, self.began)
         if self._reply and self._reply.kept:
             services.keepsakes.keep_reasoning(call, target, self._reply.identity, self._reply.kept)
         if reading.id and (self._dialect == "responses" or plan.request.get("thread")):
             services.keepsakes.keep_owner(tenant, reading.id, target)
         return trail
+
+    def _billed(self, reported: Tokens) -> Tokens:
+        """For a budget: a reply that was cut off before its usage came has still been billed."""
+        if (self._outcome == "ok" and self.reading.has_usage) or (self._outcome == "failed" and self.status != 200):
+            return reported
+        prompt = reported if reported.prompt else Tokens(input=round(self._call.tokens))
+        return msgspec.structs.replace(prompt, output=max(reported.output, self.reading.events * TOKENS_PER_EVENT))

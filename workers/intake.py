@@ -10,14 +10,13 @@ from typing import Any
 import msgspec
 from cachetools import LRUCache
 from prometheus_client import Gauge, Histogram
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import RedisError
 
 from shared import keys, metrics, protocol
 from shared.allowance import Allowance
 from shared.dialects import unavailable
 from shared.protocol import GROUP, PIECE_BYTES, Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
 from shared.role import Process
-from shared.store import TIMEOUT_SECONDS, exchange
 from workers.sink import Sink, refuse
 
 PULL_PIECES = 32
@@ -66,6 +65,8 @@ class Line:
             frame = Frame(self.ticket.call, self._post.name, self.frames, piece, self.ended, status, headers or {})
             self._post.send(self.ticket.edge, frame)
             self.frames, status, headers = self.frames + 1, 0, None
+        if last:
+            self._post.flush(now=True)  # The client need not wait while the call is metered.
 
 
 class Intake:
@@ -85,7 +86,7 @@ class Intake:
 
     async def take_calls(self) -> None:
         """Run calls until the process is told to stop, then finish those that are begun."""
-        connection, reaped, cursor = self._store.connection(), 0.0, b"0"
+        link, reaped, cursor = self._store.link(), 0.0, b"0"
         while not self._process.stopping.is_set():
             room = min(16, self._limits.calls_per_worker - len(self._lines))
             if not room or not self._post.listening.is_set():
@@ -100,14 +101,12 @@ class Intake:
                     cursor, entries, *_ = await self._store.ask(*reap)
                     self._claim(entries)
                     continue
-                [streams] = await exchange(connection, [read], TIMEOUT_SECONDS + 0.5)
-                if isinstance(streams, ResponseError):
-                    raise streams
+                streams = await link.ask(*read)
                 self._claim(streams[0][1] if streams else [])
             except RedisError:
                 self._store.tell("XGROUP", "CREATE", keys.TICKETS, GROUP, "0", "MKSTREAM")  # Redis may be a new one.
                 await asyncio.sleep(0.05)
-        await connection.disconnect(nowait=True)
+        link.close()
         if tasks := [line.task for line in self._lines.values()]:
             await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
             for task in tasks:

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.dialects import Refusal
-from workers.meter import Outcome, record_of
+from workers.meter import Ended, Outcome, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.lifetimes import RENEW_AT
 from workers.pipeline.ping import may_ping, ping
@@ -100,7 +100,7 @@ class KeepWarm:
         except ValueError:
             pass
         finally:
-            record = record_of(held.call, plan, reading, at=began, status=status, outcome=outcome, is_extra=True)
+            record = record_of(held.call, plan, reading, Ended(began, status, outcome, is_extra=True))
             services.meter.add(msgspec.structs.replace(record, shape="keep-warm"))
             services.budgets.settle(hold, record.cost_usd or 0)
         return record.tokens.cache_read > record.tokens.cache_write

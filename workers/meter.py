@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections import deque
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import structlog
@@ -29,10 +29,15 @@ MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those calls did not r
 log = structlog.get_logger()
 
 
-def record_of(
-    call: Call, plan: Plan, reading: Reading, *, at: float, status: int, outcome: Outcome, is_extra: bool = False
-) -> Record:
-    """`is_extra` marks an attempt that only Kedge would have made."""
+class Ended(NamedTuple):
+    began: float
+    status: int
+    outcome: Outcome
+    is_extra: bool  # Only Kedge would have made this attempt.
+
+
+def record_of(call: Call, plan: Plan, reading: Reading, ended: Ended) -> Record:
+    at, status, outcome, is_extra = ended
     tokens, target = reading.tokens(long=plan.long), plan.target
     cost, miss = target.cost(tokens), None
     baseline: float | None = 0

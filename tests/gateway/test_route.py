@@ -3,11 +3,14 @@ from itertools import pairwise
 
 import pytest
 
+from shared.protocol import Envelope
+from shared.request import Request
 from shared.simulator import Reply, ToolCall
 from tests.fleet import free_port
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import CLAUDE, Talk, table, words
 from workers import prepare
+from workers.pipeline import address
 from workers.pipeline.anchor import Known, Policy, anchor
 from workers.upstream import Failure
 
@@ -239,3 +242,16 @@ async def test_a_messages_reply_names_the_model_that_was_asked_for(bench, target
     streamed = await bench.send(Talk(model="agent").body(stream=True))
 
     assert whole.json["model"] == streamed.events[0]["message"]["model"] == "agent"
+
+
+async def test_a_callers_query_reaches_only_its_own_vendor(bench):
+    bench.worker(routes(targets=[CHEAP]))
+    envelope = Envelope("r", "default", "chat", query="beta=true&key=secret")
+
+    urls = [
+        address.url(envelope, target, "chat")
+        for model in ("gpt-5.5", "agent")
+        for target in bench.workers[0].services.catalog.targets(envelope, Request.of("chat", {"model": model}))
+    ]
+
+    assert [url.partition("?")[2] for url in urls] == ["beta=true&key=secret", "beta=true"]

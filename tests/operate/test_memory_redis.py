@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from redis.exceptions import NoScriptError, ResponseError
 
-from shared.store import Script, Store, exchange
+from shared.store import Script, Store
 from tests.fleet import lone_redis
 
 EVERY_BYTE = bytes(range(256))
@@ -49,33 +49,34 @@ async def test_a_script_is_unknown_until_it_has_been_sent(store):
 
 
 async def test_a_publish_counts_only_living_subscribers(store):
-    listener = store.connection()
-    await exchange(listener, [("SUBSCRIBE", "inbox")], 5)
+    listener, heard = store.link(), asyncio.Queue()
+    listener.on_message = heard.put_nowait
+    await listener.ask("SUBSCRIBE", "inbox")
 
     assert await store.ask("PUBLISH", "inbox", EVERY_BYTE) == 1
-    assert await listener.read_response() == [b"message", b"inbox", EVERY_BYTE]
-    await listener.disconnect()
+    assert await heard.get() == EVERY_BYTE
+    listener.close()
     await asyncio.sleep(0.05)
     assert await store.ask("PUBLISH", "inbox", "") == 0
 
 
 async def test_a_blocked_read_gets_the_next_ticket_and_another_can_claim_it(store):
-    reader = store.connection()
-    waiting = asyncio.create_task(exchange(reader, [READ, ("PING",)], 5))
+    reader = store.link()
+    waiting = asyncio.gather(reader.ask(*READ), reader.ask("PING"))
     await asyncio.sleep(0.05)
     ticket = [await store.ask("XADD", "tickets", "*", "body", EVERY_BYTE), [b"body", EVERY_BYTE]]
 
     assert await waiting == [[[b"tickets", [ticket]]], b"PONG"]
     assert (await store.ask("XAUTOCLAIM", "tickets", "workers", "two", 0, "0-0"))[1] == [ticket]
     assert await store.ask("XREADGROUP", "GROUP", "workers", "one", "BLOCK", 1, "STREAMS", "tickets", ">") is None
-    await reader.disconnect()
+    reader.close()
 
 
 async def test_a_reader_that_hung_up_takes_no_ticket(store):
-    reader = store.connection()
-    await reader.send_command(*READ)
+    reader = store.link()
+    reader.tell(*READ)
     await asyncio.sleep(0.05)
-    await reader.disconnect()
+    reader.close()
     await asyncio.sleep(0.05)
 
     await store.ask("XADD", "tickets", "*", "body", "")

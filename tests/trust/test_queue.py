@@ -12,7 +12,7 @@ from shared import keys, protocol, role, sse
 from shared.config import Config
 from shared.post import Post, read_notes
 from shared.protocol import Alive, Cancel, Envelope, Frame, Gone, Pieces, Pull, Started, Ticket
-from shared.store import Store, exchange
+from shared.store import Store
 from tests.fleet import free_port
 from tests.trust.client import Client, question, until
 from workers import intake
@@ -238,10 +238,10 @@ async def test_a_command_that_cannot_be_sent_fails_only_its_caller(rig):
 
 
 async def test_a_busy_process_does_not_take_redis_for_frozen(rig):
-    connection = rig.store.connection()
-    asking = asyncio.create_task(exchange(connection, [("PING",)], 1.05))
+    link = rig.store.link(timeout_seconds=1)
+    asking = link.ask("PING")
     await asyncio.sleep(0)
     time.sleep(1.1)
 
-    assert await asking == [b"PONG"]
-    await connection.disconnect()
+    assert await asking == b"PONG"
+    link.close()

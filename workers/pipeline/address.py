@@ -13,7 +13,9 @@ def url(envelope: Envelope, target: Target, dialect: Dialect) -> str:
     if envelope.action == "models":
         path = path.removesuffix("/messages").removesuffix("/chat/completions")
     action = f"/{envelope.action}" if envelope.action else ""
-    query = f"?{envelope.query}" if envelope.query and dialect == envelope.dialect else ""
+    # A query can hold the caller's key, so only the caller's own vendor gets all of it.
+    pairs = [pair for pair in envelope.query.split("&") if target.is_callers or pair == "beta=true"]
+    query = f"?{'&'.join(pairs)}" if any(pairs) and dialect == envelope.dialect else ""
     return f"{target.provider.base_url.rstrip('/')}{path}{action}{query}"
 
 

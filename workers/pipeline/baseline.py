@@ -14,7 +14,7 @@ def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
     sent, last, provider = plan.unmarked, call.trail, plan.target.provider
     total, read = max(0, tokens.prompt + call.saved), tokens.cache_read
     if last and (left := last.warmth.get(plan.target.id)) and left.tokens:
-        read += round(last.saved * min(1, read / left.tokens))
+        read += round(left.saved * min(1, read / left.tokens))
     if plan.choices.restore_tools:  # Without its tools, the prompt would have been shorter, and new from the start.
         total, read = max(0, total - round(total * sent.size(0) / max(1, sent.tokens))), 0
     style = provider.markers.get(sent.request.dialect)

@@ -97,10 +97,12 @@ def mentions_marker(part: Part) -> bool:
     return b"cache_control" in part.raw or b"prompt_cache_breakpoint" in part.raw
 
 
-def tool_name(tool: Json) -> str:
+def tool_name(part: Part) -> str:
+    tool = part.value
     kind = tool.get("type")
     inner = tool.get(kind) if isinstance(kind, str) else None
-    return str((inner if isinstance(inner, dict) else tool).get("name") or kind)
+    name = str((inner if isinstance(inner, dict) else tool).get("name") or kind)
+    return name[:64].encode(errors="replace").decode()  # Half an emoji cannot be stored.
 
 
 def result_field(result: Json) -> str:

@@ -30,12 +30,14 @@ class Reading:
         self._writes = (*_WRITES[dialect], *provider.cache_write_fields)
         self._reply: Json = {}  # Its top-level fields so far.
         self._usage: Json = {}
+        self.events = 0
         self.calls_tools = False
         self.finished = False
         self.error: int | None = None  # The HTTP status that an error event stands for.
         self.only_usage = False  # The last event was a Chat chunk with nothing else in it.
 
     def see(self, event: sse.Event) -> None:
+        self.events += 1
         self.only_usage = False
         if event.name == "content_block_delta" or event.name.endswith(".delta"):
             return  # Most of any stream, and of no interest here.

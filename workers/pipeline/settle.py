@@ -33,7 +33,6 @@ def next_trail(call: Call, plan: Plan, reading: Reading, times: tuple[float, flo
         had_tools=history.shape == "with-tools",
         prints=plan.prints,
         scale=tokens.prompt / max(1, plan.source.tokens - call.saved) if measured else call.scale,
-        saved=call.saved,
         output=last.output + (tokens.output - last.output) / calls if last else tokens.output,
         drops_thinking=plan.choices.drop_thinking,
     )
@@ -60,4 +59,4 @@ def _warmth(call: Call, plan: Plan, reading: Reading, tokens: Tokens, times: tup
     ttl = (plan.long and provider.long_cache_ttl_seconds) or provider.cache_ttl_seconds
     if before and tokens.cache_read >= before.tokens and before.written >= plan.unmarked.head:
         ttl = min(ttl, before.ttl)
-    return Warmth(held, plan.source.toolset, written, plan.long, ttl, began, answered, began)
+    return Warmth(held, call.saved, plan.source.toolset, written, plan.long, ttl, began, answered, began)

@@ -28,6 +28,7 @@ class Warmth(msgspec.Struct, frozen=True):
     """What one target reported that it holds of the conversation."""
 
     tokens: int
+    saved: int  # Tokens that compression had taken out of it.
     toolset: bytes
     written: int  # The index of the last block that was written, in the request as that target got it.
     long: bool  # The markers asked for the long lifetime.
@@ -59,7 +60,6 @@ class Trail(msgspec.Struct, frozen=True):
     had_tools: bool
     prints: Prints
     scale: float  # Tokens reported for each one estimated.
-    saved: int  # Tokens that compression had taken out.
     output: float  # Mean tokens of a reply.
     drops_thinking: bool = False
 
@@ -68,7 +68,7 @@ def prints(history: History, betas: str) -> Prints:
     fields = history.request.fields
     settings = {name: fields[name].derive(_print) for name in SETTINGS if name in fields}
     return Prints(
-        [(tool_name(tool.part.value)[:64], tool.digest[:PRINT_BYTES]) for tool in history.tools if tool.positions],
+        [(tool.part.derive(tool_name), tool.digest[:PRINT_BYTES]) for tool in history.tools if tool.positions],
         b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]]),
         b"".join([turn.print for turn in history.turns]),
         settings | {"anthropic-beta": digest(wire.dumps(sorted(betas.split(","))))[:PRINT_BYTES]},

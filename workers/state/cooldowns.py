@@ -10,6 +10,8 @@ LONGEST_SECONDS = 3600
 
 
 async def cooling(store: Store, targets: Sequence[Target]) -> set[str]:
+    if len(targets) == 1:
+        return set()  # It is tried anyway.
     found = await store.ask("MGET", *(keys.cooldown(target.id) for target in targets))
     return {target.id for target, value in zip(targets, found, strict=True) if value}
 
