@@ -80,7 +80,7 @@ class Attempt:
                     keep_warm.hold(self._call, plan, trail, size)
                 await answer.finish()
         except Failure as failure:
-            self.status = self.status or failure.status * failure.answered
+            self.status = failure.status if failure.answered else self.status
             self._conclude("failed")
             if self._head is not None:
                 raise
@@ -186,13 +186,14 @@ class Attempt:
             services.prefixes.head_is_warm(tenant, plan, self.began)
         if self._reply and self._reply.kept:
             services.keepsakes.keep_reasoning(call, target, self._reply.identity, self._reply.kept)
-        if reading.id and (self._dialect == "responses" or plan.request.get("thread")):
-            services.keepsakes.keep_owner(tenant, reading.id, target)
+        is_stored = self._dialect == "responses" and plan.request.get("store") is not False
+        if reading.id and (is_stored or plan.request.get("thread")):
+            services.keepsakes.keep_origin(call, target, reading.id)
         return trail
 
     def _billed(self, reported: Tokens) -> Tokens:
         """For a budget: a reply that was cut off before its usage came has still been billed."""
         if (self._outcome == "ok" and self.reading.has_usage) or (self._outcome == "failed" and self.status != 200):
             return reported
-        prompt = reported if reported.prompt else Tokens(input=round(self._call.tokens))
+        prompt = reported if reported.prompt else Tokens(input=self._call.tokens)
         return msgspec.structs.replace(prompt, output=max(reported.output, self.reading.events * TOKENS_PER_EVENT))

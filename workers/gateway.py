@@ -85,7 +85,7 @@ class Gateway:
                     queue.append((clock() + wait, tries + 1, Choice(target, "retry")))
         if failures:
             raise max(failures.values(), key=lambda failure: failure.answered)
-        raise Refusal(400, f"No target of this model can take the request. {'; '.join(unfit)}")
+        raise _none_fits(unfit)
 
     async def _try_target(self, call: Call, plan: Plan, reason: str, sink: Sink, patience: float) -> None:
         """One attempt, and one more for each fault that a change to the request can mend."""
@@ -99,7 +99,9 @@ class Gateway:
                 bound = any(turn.thinks for turn in call.history.turns)
                 choices, is_extra = Choices(restore_tools=False, drop_thinking=bound), True
             except Failure as failure:
-                if plan.choices.drop_thinking or not thinking.may_recover(call, failure.status, failure.body):
+                if plan.choices.drop_thinking or not thinking.may_recover(
+                    call, plan.target, failure.status, failure.body
+                ):
                     _reword(failure, plan, call.envelope.dialect, reason)
                     raise
                 THINKING_DROPS.inc()
@@ -107,13 +109,19 @@ class Gateway:
             plan = await self.preparer.plan(call, plan.target, choices)
 
     async def _count_tokens(self, call: Call, choices: list[Choice], sink: Sink) -> None:
-        target = choices[0].target
-        if "messages" not in target.provider.dialects:  # It has no way to count, and Claude Code needs a figure.
-            count = wire.dumps({"input_tokens": round(call.tokens)})
-            await sink.send(count, last=True, status=200, headers=JSON | {"x-kedge-estimated": "true"})
-            return
-        plan = await self.preparer.plan(call, target)
-        await self._forward("messages", plan.url, plan.headers, plan.request.encode(), sink)
+        """Ask the target that would get the call. Where that cannot count, Claude Code still needs a figure."""
+        unfit = []
+        for target, _ in choices:
+            try:
+                plan = await self.preparer.plan(call, target)
+            except Ineligible as why:
+                unfit.append(f"{target.name}: {why}")
+                continue
+            if plan.request.dialect == "messages":
+                return await self._forward("messages", plan.url, plan.headers, plan.request.encode(), sink)
+            count = wire.dumps({"input_tokens": call.tokens})
+            return await sink.send(count, last=True, status=200, headers=JSON | {"x-kedge-estimated": "true"})
+        raise _none_fits(unfit)
 
     async def _list_models(self, envelope: Envelope, sink: Sink) -> None:
         [vendor] = self.services.catalog.targets(envelope, Request.of(envelope.dialect, {}))
@@ -128,6 +136,10 @@ class Gateway:
     ) -> None:
         async with self.services.upstream.open(dialect, url, headers, body) as answer:
             await sink.send(await answer.whole(), last=True, status=answer.status, headers=JSON | answer.headers)
+
+
+def _none_fits(reasons: list[str]) -> Refusal:
+    return Refusal(400, f"No target of this model can take the request. {'; '.join(reasons)}")
 
 
 def _reword(failure: Failure, plan: Plan, client: Dialect, reason: str) -> None:

@@ -56,7 +56,7 @@ class Preparer:
         """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
         services, tenant, writes = self._services, envelope.tenant, envelope.action != "count_tokens"
         targets = services.catalog.targets(envelope, history.request, in_batch=in_batch)
-        policy = self._policy(envelope, history)
+        policy = self._policy(envelope)
         known, trail, heads, cooling = await asyncio.gather(
             services.ledger.read(tenant, history),
             services.trails.find(tenant, history, moves_on=writes),
@@ -101,26 +101,25 @@ class Preparer:
                 return anchored
             known.entries.update(held)  # Another worker was first: go on from its edit.
 
-    def _policy(self, envelope: Envelope, history: History) -> Policy:
+    def _policy(self, envelope: Envelope) -> Policy:
         settings, asked = self._services.config.compression, envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
         for level in LEVELS:
             if level == asked.lower():
-                return Policy(
-                    anchor.level_for(history.request, self._level, level), settings.skip_tools, settings.read_tools
-                )
+                # A request can only lower the level.
+                return Policy(min(self._level, level, key=LEVELS.index), settings.skip_tools, settings.read_tools)
         raise Refusal(400, f"{COMPRESSION_HEADER} must be one of {', '.join(LEVELS)}.")
 
     async def _with_rare_state(self, call: Call, targets: tuple[Target, ...]) -> Call:
         """What only some kinds of call need, and the rest should not wait for."""
         services, tenant, history, provider = self._services, call.envelope.tenant, call.history, targets[0].provider
-        if history.is_partial and len(targets) > 1:
-            return replace(call, owner=await services.keepsakes.owner(tenant, history))
-        if call.envelope.action or history.shape == "with-tools":
+        if history.is_partial:
+            return replace(call, origin=await services.keepsakes.origin(tenant, history))
+        if call.envelope.action == "compact" or history.shape == "with-tools":
             return call
         if call.trail and call.trail.toolset and call.extends and call.envelope.headers.get(RESTORE_HEADER) != "off":
             return replace(call, tools=await services.keepsakes.tools(tenant, call.trail.toolset, targets))
         stem = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
-        if call.is_one_off and stem >= provider.min_prefix_tokens / 2:
+        if call.is_one_off and not call.envelope.action and stem >= provider.min_prefix_tokens / 2:
             return replace(
                 call, is_shared=await services.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
             )

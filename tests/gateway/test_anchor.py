@@ -5,6 +5,7 @@ import pytest
 
 from shared.request import Request
 from shared.simulator import Reply, ToolCall
+from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import DIALECTS, Talk, extends, table, words
 from workers.pipeline.anchor import UNEDITED, Known, Policy, anchor
 from workers.pipeline.history import History
@@ -198,3 +199,14 @@ async def test_a_binding_that_the_client_broke_is_the_clients_error(bench):
     answer = await bench.post(talk.reply().body(thinking={"type": "adaptive"}))
 
     assert (answer.status, len(bench.anthropic.rejections)) == (400, 1)
+
+
+async def test_thinking_is_dropped_when_the_history_broke_while_another_target_served_it(bench):
+    bench.worker(f"[models.agent]\ntargets = [{DEAR}]\n[models.other]\ntargets = [{CHEAP}]")
+    talk = await think(bench, Talk(model="agent"))
+    talk.system += " It is Tuesday."
+    await bench.send(talk.body(model="other"))
+
+    await bench.send(talk.reply())
+
+    assert bench.anthropic.calls[-1].body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}

@@ -2,8 +2,11 @@ import asyncio
 
 import pytest
 
+from shared.request import Request
 from shared.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, markers, words
+from workers.pipeline.breakpoints import Wish, place
+from workers.pipeline.history import History
 
 
 def text(words):
@@ -213,3 +216,28 @@ async def test_a_client_that_sent_no_tools_sees_no_tool_call(bench, dialect, str
     assert [record.baseline_usd > 0 for record in (await bench.records())[2:]] == [True, True, False]
     for answer in (retried, mixed):
         assert not any(sign in answer.body for sign in (b"tool_use", b'"tool_calls"', b"function_call"))
+
+
+async def test_openai_keeps_its_implicit_write_where_no_marker_can_take_its_place(bench):
+    await bench.send({"model": "gpt-5.6", "instructions": words("system", 2000), "input": "Why?"}, "responses")
+
+    assert "prompt_cache_options" not in bench.openai.calls[0].body
+
+
+def placed(*content, role="user"):
+    body = Talk().use_tool().body()
+    history = History(
+        Request.of("messages", body | {"messages": [*body["messages"], {"role": role, "content": [*content]}]})
+    )
+    return place(history, Wish("cache_control", 0, False, len(history.blocks))).request
+
+
+def test_a_marker_deep_in_a_document_takes_a_slot():
+    source = {"type": "content", "content": [text("Deep.") | {"cache_control": MARKER}]}
+
+    assert placed({"type": "document", "source": source}, text("Well?")).encode().count(b"cache_control") == 4
+
+
+@pytest.mark.parametrize("turn", [placed({"type": "mcp_tool_listing"}, role="assistant"), placed(role="tool")])
+def test_a_turn_with_no_place_for_a_marker_gets_none(turn):
+    assert b"cache_control" not in turn.turns[-1].raw

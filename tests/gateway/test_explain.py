@@ -146,3 +146,12 @@ async def test_the_baseline_is_close_to_what_the_direct_calls_are_billed(bench):
         )
 
     assert sum(record.baseline_usd for record in await bench.records()) == pytest.approx(billed, rel=0.1)
+
+
+async def test_restored_tools_earn_credit_only_on_the_call_that_dropped_them(bench):
+    talk = await warm_talk(bench, Talk("chat"))
+    talk.tools = []
+    for _ in range(2):
+        await bench.send(talk.reply())
+
+    assert [record.baseline_usd > 1.1 * record.cost_usd for record in (await bench.records())[-2:]] == [True, False]

@@ -1,7 +1,7 @@
 import pytest
 
 from shared.simulator import Model, Reply, ToolCall
-from tests.gateway.talk import MARKER, Talk, lifetimes
+from tests.gateway.talk import MARKER, Talk, lifetimes, words
 from workers.pipeline.gaps import NO_GAPS, Survival, bucket
 from workers.pipeline.lifetimes import Outlook
 from workers.pipeline.target import USUAL_RATIOS
@@ -140,3 +140,15 @@ async def test_pings_stop_when_the_conversation_moves_on_at_another_worker(bench
     await bench.wait(20_000)
 
     assert len(bench.anthropic.calls) == sent
+
+
+async def test_no_ping_pays_full_price_for_an_unmarked_tail(bench):
+    def marked_early(talk):
+        system = [{"type": "text", "text": talk.system, "cache_control": MARKER | {"ttl": "1h"}}] * 4
+        return talk.body(system=system)
+
+    bench.worker(KEEP_WARM)
+
+    await talk_with_gaps(bench, SLOW, marked_early, Talk().reply(words("tail", 3000)))
+
+    assert not any(call.ping for call in bench.anthropic.calls)

@@ -3,6 +3,8 @@ from itertools import pairwise
 
 import pytest
 
+from shared import sse
+from shared.config import Config
 from shared.protocol import Envelope
 from shared.request import Request
 from shared.simulator import Reply, ToolCall
@@ -12,6 +14,7 @@ from tests.gateway.talk import CLAUDE, Talk, table, words
 from workers import prepare
 from workers.pipeline import address
 from workers.pipeline.anchor import Known, Policy, anchor
+from workers.pipeline.replies import Reading
 from workers.upstream import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})
@@ -255,3 +258,58 @@ async def test_a_callers_query_reaches_only_its_own_vendor(bench):
     ]
 
     assert [url.partition("?")[2] for url in urls] == ["beta=true&key=secret", "beta=true"]
+
+
+async def test_calls_that_share_a_large_head_share_a_shard_but_not_a_conversation(bench):
+    for question in ("Who?", "Why?"):
+        talk = Talk("chat", system=words("shared", 1500))
+        talk.steps = [("user", [{"type": "text", "text": "Context."}, {"type": "text", "text": question}])]
+        await bench.send(talk)
+
+    assert len({call.body["prompt_cache_key"] for call in bench.openai.calls}) == 1
+    assert len({record.conversation for record in await bench.records()}) == 2
+
+
+async def test_a_chain_of_stored_responses_keeps_its_shard_and_conversation(bench):
+    body = {"model": "gpt-5.5", "input": "Hi."}
+    for _ in range(3):
+        body["previous_response_id"] = (await bench.send(body, "responses")).json["id"]
+
+    assert len({call.body["prompt_cache_key"] for call in bench.openai.calls}) == 1
+    assert len({record.conversation for record in await bench.records()}) == 1
+
+
+async def test_a_file_id_goes_to_a_target_of_the_clients_dialect(bench):
+    bench.worker(routes(targets=[CHEAP, DEAR]))
+    await bench.send(talk := Talk(model="agent"))
+
+    answer = await bench.send(talk.reply([{"type": "image", "source": {"type": "file", "file_id": "file_1"}}]))
+
+    assert told(answer) == ("anthropic", "provider-state")
+
+
+async def test_tokens_are_counted_by_the_target_that_would_get_the_call(bench):
+    bench.worker(routes(targets=[CHEAP, DEAR]))
+    searching = Talk(model="agent").body(tools=[{"type": "web_search_20250305", "name": "web_search"}])
+
+    estimated = await bench.send(Talk(model="agent"), action="count_tokens")
+    counted = await bench.send(searching, action="count_tokens")
+
+    assert estimated.json["input_tokens"] > 1000 and estimated.headers["x-kedge-estimated"] == "true"
+    assert counted.json["input_tokens"] == bench.anthropic.counts[0].bill.total
+
+
+async def test_a_stream_that_opens_with_an_error_is_metered_as_that_error(bench):
+    bench.anthropic.script.append(Reply("Hi", error_after=0))
+
+    await bench.send(Talk().body(stream=True))
+
+    assert [(record.status, record.cost_usd > 0) for record in await bench.records()] == [(529, False), (200, True)]
+
+
+def test_a_failed_response_counts_as_an_error():
+    reading = Reading("responses", Config().providers["openai"])
+
+    reading.see(sse.named({"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded"}}}))
+
+    assert (reading.error, reading.finished) == (429, True)

@@ -20,7 +20,7 @@ from workers.services import Services
 from workers.state.budgets import Budgets
 from workers.upstream import Upstream
 
-BUSY_SHARE = 0.75
+NAP_SECONDS = 0.001
 BURST = 4  # Items that start together share their trips to Redis.
 LONGEST_PAUSE_SECONDS = 0.1
 RESULTS_MB = 4096
@@ -63,18 +63,19 @@ class Bench:
         self.upstream = Upstream(limits)
         self.budgets = Budgets(config.model_copy(update={"limits": limits}), process.store, time.time)
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
-        self._line, self._used, self._due = asyncio.Lock(), 0.0, 0.0
-        self._started = itertools.count(1)
+        self._line, self._started = asyncio.Lock(), itertools.count(1)
 
     async def give_way(self) -> None:
-        """Wait before each item for as long as keeps the whole worker, interactive calls and all, partly idle."""
+        """Start items only when the worker has time on its hands, which shows in a short sleep that ends on time."""
         async with self._line:
             if next(self._started) % BURST:
                 return
-            used, now = time.process_time(), time.monotonic()
-            due = self._due + (used - self._used) / BUSY_SHARE
-            self._used, self._due = used, min(max(due, now), now + LONGEST_PAUSE_SECONDS)
-            await asyncio.sleep(self._due - now)
+            began = woke = time.monotonic()
+            while woke - began < LONGEST_PAUSE_SECONDS:
+                await asyncio.sleep(NAP_SECONDS)
+                slept, woke = woke, time.monotonic()
+                if woke - slept < 2 * NAP_SECONDS:
+                    return
 
     async def close(self) -> None:
         await self.services.close()

@@ -148,7 +148,7 @@ class Shipments:
             except MALFORMED:
                 result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
             attempt.settle("ok" if result.kind == "succeeded" else "failed")
-            if not lane.drops_thinking and thinking.may_recover(call, status, body):
+            if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
                 return await progress.put("unbound", item.number, True)  # It goes again, in the next shipment.
             return await progress.finish(item, result, records, half=True)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -50,23 +50,19 @@ def results(history: History) -> list[int]:
     return [] if history.is_partial else history.results
 
 
-def level_for(request: Request, configured: Level, asked: Level) -> Level:
-    """A request can only lower the level. No note may refer to text that the provider may clear."""
-    managed = wire.dumps(request.get("context_management")) if "context_management" in request.fields else b""
-    clears = b"clear_tool_uses" in managed or b"compact" in managed or request.get("truncation") == "auto"
-    return min(configured, asked, "safe" if clears else "dedupe", key=LEVELS.index)
-
-
 def anchor(history: History, known: Known, policy: Policy, shrink: Callable[..., Shrunk | None] = compress) -> Anchored:
     entries, new, failures = dict(known.entries), {}, 0
-    seen = _Seen(history, entries)
+    seen, clears = _Seen(history, entries), _may_clear(history.request)
+    if clears and policy.level == "dedupe":
+        policy = replace(policy, level="safe")
     for index in results(history):
         if index in entries:
             continue
         entry = UNEDITED
         if index < history.answered:
-            earlier = known.elsewhere.get(index)
-            if earlier and seen.up_to(index).holds(wire.loads(earlier)["needs"]):
+            earlier = known.elsewhere.get(index, UNEDITED)
+            needs = wire.loads(earlier)["needs"] if earlier else []
+            if not needs or (not clears and seen.up_to(index).holds(needs)):
                 entry = earlier
         elif policy.level != "off":
             try:
@@ -76,6 +72,12 @@ def anchor(history: History, known: Known, policy: Policy, shrink: Callable[...,
         entries[index] = new[index] = entry
     request, saved = _edited(history, entries)
     return Anchored(request, new, saved, failures)
+
+
+def _may_clear(request: Request) -> bool:
+    """Whether the provider may take earlier text out of the prompt, so that no note can rely on it."""
+    managed = request.fields["context_management"].raw if "context_management" in request.fields else b""
+    return b"clear_tool_uses" in managed or b"compact" in managed or request.get("truncation") == "auto"
 
 
 class _Seen:
@@ -104,7 +106,7 @@ class _Seen:
     def holds(self, needs: list[str]) -> bool:
         """Notes count back through sources, so these must be there in their order, as they were sent."""
         wanted = set(needs)
-        return not needs or [name for name in self.names.values() if name in wanted] == needs
+        return [name for name in self.names.values() if name in wanted] == needs
 
 
 def _compressed(seen: _Seen, block: Block, policy: Policy, shrink: Callable[..., Shrunk | None]) -> Entry:

@@ -15,8 +15,9 @@ def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
     total, read = max(0, tokens.prompt + call.saved), tokens.cache_read
     if last and (left := last.warmth.get(plan.target.id)) and left.tokens:
         read += round(left.saved * min(1, read / left.tokens))
-    if plan.choices.restore_tools:  # Without its tools, the prompt would have been shorter, and new from the start.
-        total, read = max(0, total - round(total * sent.size(0) / max(1, sent.tokens))), 0
+    if plan.choices.restore_tools:  # Without its tools, the prompt would have been shorter, and at first all new.
+        tools = round(total * sent.size(0) / max(1, sent.tokens))
+        total, read = total - tools, 0 if last and last.had_tools else max(0, read - tools)
     style = provider.markers.get(sent.request.dialect)
     if style != "cache_control":
         read = min(read, total)

@@ -14,7 +14,8 @@ from shared.wire import Json
 Kind = Literal["tool", "content", "call", "result"]
 
 MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
-NESTED_FIELDS = ("content", "output", "tool_calls", "tools")  # The lists in which a marker can sit further down.
+NESTED_FIELDS = ("content", "output", "source", "tool_calls", "tools", "function")  # Where markers sit further down.
+UNMARKABLE_TYPES = ("mcp_tool_listing", "fallback")
 ATTRIBUTION = "x-anthropic-billing-header"
 TEXT_TYPES = ("text", "input_text", "output_text")
 THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
@@ -151,7 +152,8 @@ def _block(kind: Kind, role: str, value: Json, index: int | None) -> Block:
     text = wire.canonical([role, _bare(value, media)])
     tokens = len(text) // BYTES_PER_TOKEN + MEDIA_TOKENS * len(media)
     empty = value.get("type") in TEXT_TYPES and not str(value.get("text") or "").strip()
-    markable = kind != "call" and not empty and (index is not None or kind == "result")
+    has_place = index is not None or (kind == "result" and bool(value.get(result_field(value))))
+    markable = has_place and kind != "call" and not empty and value.get("type") not in UNMARKABLE_TYPES
     return Block(kind, role, Part(value), digest(text), tokens, index, markable, tuple(_markers(value)))
 
 
@@ -181,9 +183,11 @@ def _bare(block: Any, media: list[bytes]) -> Any:
 
 
 def _markers(block: Any) -> Iterator[Any]:
-    if isinstance(block, dict):
+    if isinstance(block, list):
+        for item in block:
+            yield from _markers(item)
+    elif isinstance(block, dict):
         for name in NESTED_FIELDS:
-            if isinstance(inner := block.get(name), list):
-                for item in inner:
-                    yield from _markers(item)
+            if isinstance(inner := block.get(name), list | dict):
+                yield from _markers(inner)
         yield from (block[name] for name in MARKER_FIELDS if block.get(name))

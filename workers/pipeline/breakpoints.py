@@ -73,7 +73,9 @@ def _place_beside_implicit(history: History, wish: Wish) -> Placed:
     theirs, request = client_markers(history), history.request
     given = request.get("prompt_cache_options")
     options = dict(given) if isinstance(given, dict) else {}
-    if wish.through < len(history.blocks) and history.tokens * ESTIMATE_SLACK >= wish.minimum:
+    # The implicit write can be turned off only if a marker can take its place, or nothing is worth writing.
+    replaceable = history.size(wish.through) < wish.minimum or next(_candidates(history, wish), None) is not None
+    if wish.through < len(history.blocks) and history.tokens * ESTIMATE_SLACK >= wish.minimum and replaceable:
         options.setdefault("mode", "explicit")
     if wish.long:
         options["ttl"] = markers.LONG[wish.style]
@@ -111,15 +113,13 @@ def _candidates(history: History, wish: Wish) -> Iterator[int]:
     if previous is not None and sum(block.positions for block in blocks[previous + 1 : newest + 1]) >= LOOKBACK - 1:
         yield from at_or_before(previous)
     yield from at_or_before(min(history.head - 1, newest))
-    if previous is None and newest >= history.head:
-        yield from at_or_before(newest - 1)  # Calls that fan out from a cold history differ in their last block.
-    if wish.style != "cache_control":
-        return
-    # A turn is complete where the user speaks after an answer. Clients rewind to these.
-    completed = (at for at in reversed(history.answers) if at < newest)
+    # A turn is complete where the user speaks after an answer, and clients rewind to these. OpenAI finds them itself.
+    completed = (at for at in reversed(history.answers) if at < newest and wish.style == "cache_control")
     for at in islice(completed, 1):
         yield from at_or_before(at)
     yield from at_or_before(LAST_TOOL)
+    if previous is None and newest >= history.head:
+        yield from at_or_before(newest - 1)  # Calls that fan out from a cold history differ in their last block.
     for at in completed:
         yield from at_or_before(at)
 

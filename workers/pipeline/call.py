@@ -9,7 +9,9 @@ from workers.pipeline.gaps import Gaps
 from workers.pipeline.history import History
 from workers.pipeline.lifetimes import Outlook
 from workers.pipeline.target import USUAL_RATIOS, Target
-from workers.pipeline.trail import Trail, Warmth
+from workers.pipeline.trail import Origin, Trail, Warmth
+
+SHARED_HEAD_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Call:
     heads: frozenset[str] = frozenset()  # Targets on which another conversation has warmed the tools and system prompt.
     is_shared: bool = False  # A recent call had the same history up to the last block.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
-    owner: str | None = None  # The target that gave the reply which this request names.
+    origin: Origin | None = None  # Of the reply that this request names.
 
     @property
     def betas(self) -> str:
@@ -39,22 +41,26 @@ class Call:
 
     @property
     def conversation(self) -> str:
-        if self.trail:
-            return self.trail.conversation
-        return self.history.end(min(self.history.head + 1, len(self.history.blocks)))[:8].hex()
+        known = self.origin or self.trail
+        return known.conversation if known else self.history.end(len(self.history.blocks))[:8].hex()
+
+    @property
+    def shard(self) -> str:
+        """Conversations that begin with the same large head start on one shard, where they can share its cache."""
+        history, known = self.history, self.origin or self.trail
+        if known:
+            return known.shard
+        shares_head = history.is_partial or history.size(history.head) >= SHARED_HEAD_TOKENS
+        return history.prefix(history.head)[:8].hex() if shares_head else self.conversation
 
     @property
     def is_one_off(self) -> bool:
         return not self.trail and self.history.shape == "no-tools" and not self.history.is_partial
 
     @property
-    def scale(self) -> float:
-        return self.trail.scale if self.trail else 1
-
-    @property
-    def tokens(self) -> float:
-        """The prompt's size as it is sent, estimated."""
-        return max(1, self.history.tokens - self.saved) * self.scale
+    def tokens(self) -> int:
+        """The prompt's size as it is sent: what the provider last counted, and an estimate of the rest."""
+        return max(1, self.history.tokens - self.saved + (self.trail.surplus if self.trail and self.extends else 0))
 
     def warmth(self, target: Target, toolset: bytes) -> Warmth | None:
         """What the target may still hold of this conversation's messages, under these tools."""

@@ -89,5 +89,5 @@ def _everywhere(value: Any, change: Callable[[Json], Json]) -> Any:
         return [_everywhere(item, change) for item in value]
     if not isinstance(value, dict):
         return value
-    inner = [name for name in (*NESTED_FIELDS, "function") if isinstance(value.get(name), list | dict)]
+    inner = [name for name in NESTED_FIELDS if isinstance(value.get(name), list | dict)]
     return change(value | {name: _everywhere(value[name], change) for name in inner})

@@ -10,7 +10,10 @@ def may_ping(plan: Plan) -> bool:
     """Only a cache that is written at markers has a known life. A subscription's allowance is not Kedge's to spend."""
     signs = any(sign in value for value in plan.target.credential.values() for sign in _SUBSCRIPTION_SIGNS)
     login = signs or (plan.target.is_callers and "oauth" in plan.headers.get("anthropic-beta", ""))
-    return bool(plan.places) and not login and not plan.source.is_partial
+    if login or not plan.places or plan.source.is_partial:
+        return False
+    # A ping pays full price for whatever follows the last marker.
+    return plan.unmarked.size(max(plan.places) + 1) >= 0.99 * plan.unmarked.tokens
 
 
 def ping(plan: Plan) -> Request | None:

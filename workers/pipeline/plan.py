@@ -73,7 +73,7 @@ def plan(call: Call, target: Target, choices: Choices) -> Plan:
     return Plan(
         target=target,
         url=url(call.envelope, target, dialect),
-        headers=headers(call.envelope, target, dialect, betas, call.conversation),
+        headers=headers(call.envelope, target, dialect, betas, call.shard),
         request=placed.request,
         dropped=translated.dropped,
         choices=choices,
@@ -124,7 +124,7 @@ def _with_affinity(request: Request, call: Call, target: Target) -> Request:
     name = target.provider.affinity_field
     if not name or request.get(name) or request.dialect == "messages":
         return request
-    return request.setting(**{name: call.conversation})
+    return request.setting(**{name: call.shard})
 
 
 def _asking_for_usage(request: Request) -> Request:

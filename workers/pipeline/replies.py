@@ -18,7 +18,7 @@ _WRITES = {
     "chat": ("usage.prompt_tokens_details.cache_write_tokens",),
     "responses": ("usage.input_tokens_details.cache_write_tokens",),
 }
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
 _STATUSES |= {"rate_limit_exceeded": 429, "insufficient_quota": 429, "context_length_exceeded": 400}
 
@@ -51,8 +51,9 @@ class Reading:
         if not isinstance(payload, dict):
             return
         kind = payload.get("type")
-        if kind == "error" or payload.get("error"):
-            self.error = _status_of(payload["error"] if isinstance(payload.get("error"), dict) else payload)
+        error = payload.get("error") or _at(payload, "response.error")
+        if error or kind in ("error", "response.failed"):
+            self.error = _status_of(error if isinstance(error, dict) else payload)
         self.finished = self.error is not None or kind in _LAST_EVENTS
         self.only_usage = payload.get("choices") == [] and bool(payload.get("usage"))
         self.whole(payload.get("message") or payload.get("response") or payload)

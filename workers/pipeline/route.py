@@ -21,9 +21,13 @@ class Choice(NamedTuple):
 def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collection[str]) -> list[Choice]:
     if len(targets) == 1:
         return [Choice(targets[0], "only-target")]
-    last = call.owner or (call.trail.target if call.trail else None)
+    known = call.origin or call.trail
+    last = known.target if known else None
     if names_held_state(call):
-        return [Choice(next((target for target in targets if target.id == last), targets[0]), "provider-state")]
+        # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
+        dialect = call.envelope.dialect
+        holder = min(targets, key=lambda t: (dialect not in t.provider.dialects, t.id != last, t.id not in call.heads))
+        return [Choice(holder, "provider-state")]
     ranked = list(targets)
     if routing == "least-cost":
         costs = {target: expected_cost(call, target) for target in targets}
@@ -45,7 +49,7 @@ def expected_cost(call: Call, target: Target) -> float:
     caches = provider.automatic_cache or bool(provider.markers)
     read, write = (rates.read, rates.write) if caches else (rates.input, rates.input)
     warmth = call.warmth(target, trail.toolset if trail and not call.history.tools else call.history.toolset)
-    warm = float(call.history.size(call.history.head) * call.scale if target.id in call.heads else 0)
+    warm = float(min(size, call.history.size(call.history.head)) if target.id in call.heads else 0)
     if warmth and call.now < warmth.used_at + warmth.ttl:
         warm = min(warmth.tokens, size)
     output = (trail.output if trail else USUAL_OUTPUT_TOKENS) * rates.output

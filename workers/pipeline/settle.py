@@ -19,9 +19,9 @@ def next_trail(call: Call, plan: Plan, reading: Reading, times: tuple[float, flo
         warmth[plan.target.id] = left
     calls = last.calls + 1 if last else 1
     ending: Ending = "one-off" if call.is_one_off else "tool-call" if reading.calls_tools else "answer"
-    measured = tokens.prompt and not history.is_partial
     return Trail(
         conversation=call.conversation,
+        shard=call.shard,
         calls=calls,
         end=history.end(len(history.blocks)),
         blocks=len(history.blocks),
@@ -32,7 +32,7 @@ def next_trail(call: Call, plan: Plan, reading: Reading, times: tuple[float, flo
         toolset=history.toolset or (last.toolset if last and call.extends else b""),
         had_tools=history.shape == "with-tools",
         prints=plan.prints,
-        scale=tokens.prompt / max(1, plan.source.tokens - call.saved) if measured else call.scale,
+        surplus=tokens.prompt - (plan.source.tokens - call.saved) if tokens.prompt else 0,
         output=last.output + (tokens.output - last.output) / calls if last else tokens.output,
         drops_thinking=plan.choices.drop_thinking,
     )

@@ -3,19 +3,23 @@
 from shared.request import Part, Request
 from workers.pipeline.blocks import THINKING_TYPES
 from workers.pipeline.call import Call
+from workers.pipeline.target import Target
 
 BETA = "thinking-binding-controls-2026-08-01"
 
 
-def may_recover(call: Call, status: int, body: bytes) -> bool:
-    """Where Kedge sent all of this history before, and with tools, the client broke the binding and should hear so."""
-    ours = not (call.is_known and call.extends) or call.history.shape == "no-tools"
+def may_recover(call: Call, target: Target, status: int, body: bytes) -> bool:
+    """Where this target was sent all of this history before, the client broke the binding, and should hear so."""
+    ours = (
+        not (call.is_known and call.extends and call.trail and target.id in call.trail.warmth)
+        or call.history.shape == "no-tools"
+    )
     return ours and status == 400 and b"bound to a different conversation" in body
 
 
 def drop_unbound(request: Request, betas: str) -> tuple[Request, str]:
     """Ask the provider to drop the blocks that no longer match. With thinking off it cannot be asked: strip all."""
-    setting = request.get("thinking")
+    setting = request.get("thinking") or {"type": "adaptive"}
     if not isinstance(setting, dict) or setting.get("type") == "disabled":
         return request.with_turns(turn.derive(_without_thinking) for turn in request.turns), betas
     request = request.setting(thinking=setting | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}})

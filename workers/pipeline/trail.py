@@ -47,8 +47,17 @@ class Prints(msgspec.Struct, frozen=True):
     settings: dict[str, bytes]
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """Stored under a reply's id, for a request that names that reply in place of its history."""
+
+    conversation: str
+    shard: str
+    target: str
+
+
 class Trail(msgspec.Struct, frozen=True):
     conversation: str
+    shard: str  # The key that keeps it on one shard of a provider's cache.
     calls: int
     end: bytes  # The chain's last digest.
     blocks: int
@@ -59,7 +68,7 @@ class Trail(msgspec.Struct, frozen=True):
     toolset: bytes  # The last that the conversation had, which a call without tools can get back.
     had_tools: bool
     prints: Prints
-    scale: float  # Tokens reported for each one estimated.
+    surplus: int  # Tokens that the provider counted above the estimate.
     output: float  # Mean tokens of a reply.
     drops_thinking: bool = False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from shared import keys, wire
@@ -11,6 +12,7 @@ from workers.pipeline import tools
 from workers.pipeline.call import Call
 from workers.pipeline.history import History
 from workers.pipeline.target import Target
+from workers.pipeline.trail import Origin
 from workers.pipeline.translate import reply_identity
 
 # Gives each value, or ''. A value is renewed once a tenth of its life has passed, to spare Redis's log.
@@ -56,16 +58,17 @@ class Keepsakes:
         found = zip(names, await self._read(names.values()), strict=True)
         return {index: wire.loads(value) for index, value in found if value}
 
-    def keep_owner(self, tenant: str, reply_id: str, target: Target) -> None:
-        self._store.tell("SET", _owner_key(tenant, reply_id), target.id, "EX", self._life)
+    def keep_origin(self, call: Call, target: Target, reply_id: str) -> None:
+        origin = msgspec.msgpack.encode(Origin(call.conversation, call.shard, target.id))
+        self._store.tell("SET", _origin_key(call.envelope.tenant, reply_id), origin, "EX", self._life)
 
-    async def owner(self, tenant: str, history: History) -> str | None:
-        """The target that gave the reply which this request continues."""
+    async def origin(self, tenant: str, history: History) -> Origin | None:
+        """Of the reply that this request continues."""
         thread = history.request.get("thread")
         reply_id = thread.get("previous_message_id") if isinstance(thread, dict) else None
         reply_id = reply_id or history.request.get("previous_response_id")
-        [found] = await self._read([_owner_key(tenant, str(reply_id))])
-        return found.decode() or None
+        [found] = await self._read([_origin_key(tenant, str(reply_id))])
+        return msgspec.msgpack.decode(found, type=Origin) if found else None
 
     async def _read(self, names: Iterable[str]) -> list[bytes]:
         found: list[bytes] = await self._store.run(_READ, list(names), self._life)
@@ -83,5 +86,5 @@ def _reasoning_key(call: Call, target: Target, start: int, identity: bytes) -> s
     return keys.of_tenant(call.envelope.tenant, "reasoning", f"{target.provider.name}:{name}")
 
 
-def _owner_key(tenant: str, reply_id: str) -> str:
-    return keys.of_tenant(tenant, "owner", xxh3_128_hexdigest(wire.dumps(reply_id)))
+def _origin_key(tenant: str, reply_id: str) -> str:
+    return keys.of_tenant(tenant, "origin", xxh3_128_hexdigest(wire.dumps(reply_id)))
