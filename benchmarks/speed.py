@@ -53,18 +53,18 @@ async def overhead(fleet, session):
 
 
 async def throughput(fleet, session):
-    """Eight agents at once. The clients and the provider share the machine with Kedge."""
+    """Many agents at once. The clients and the provider share the machine with Kedge."""
 
     async def agent(bodies):
         for body in bodies:
             await call(session, fleet.url, body)
 
-    for name, size, calls in (("1 KB", 0, 600), ("0.5 MB", 500_000, 41)):
-        agents = [list(conversation(size, calls)) for _ in range(8)]
+    for name, size, many, calls in (("1 KB", 0, 32, 200), ("0.5 MB", 500_000, 16, 41)):
+        agents = [list(conversation(size, calls)) for _ in range(many)]
         await asyncio.gather(*(agent(bodies[:1]) for bodies in agents))
         before, began = cpu_ms(fleet), time.perf_counter()
         await asyncio.gather(*(agent(bodies[1:]) for bodies in agents))
-        total = 8 * (calls - 1)
+        total = many * (calls - 1)
         print(
             f"{name}: {total / (time.perf_counter() - began):.0f} calls a second; CPU ms a call: {spent(fleet, before, total)}"
         )

@@ -30,6 +30,8 @@ class Relay:
             head = await self._next()
         if head and not _opens_stream(head):
             return await self._respond_whole(head, await self._whole(head))
+        if head and head.last:  # The whole stream is here, and can go in one write.
+            return web.Response(headers=head.headers | STREAM_HEADERS, body=head.data)
         response = web.StreamResponse(headers=(head.headers if head else {}) | STREAM_HEADERS)
         with contextlib.suppress(ConnectionError):
             await response.prepare(self._request)

@@ -31,8 +31,17 @@ def unnamed(payload: wire.Json) -> Event:
     return Event("", wire.dumps(payload))
 
 
+class Run(Event):
+    """Events, as they came, that the reader was told not to take apart."""
+
+    def encode(self) -> bytes:
+        return self.data
+
+
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, opaque: re.Pattern[bytes] | None = None) -> None:
+        """`opaque` matches runs of whole events, in its one group, that need only be passed on."""
+        self._opaque = opaque
         self._partial = bytearray()
         self._after_return = False
 
@@ -52,12 +61,16 @@ class Reader:
         end = self._partial.rfind(b"\n\n", searched)
         if end < 0:
             return []
-        frames = bytes(self._partial[:end]).split(b"\n\n")
+        whole, events = bytes(self._partial[: end + 2]), list[Event]()
         del self._partial[: end + 2]
-        return [event for frame in frames if (event := _event(frame))]
+        for index, part in enumerate(self._opaque.split(whole) if self._opaque else [whole]):
+            events += [Run("", part)] if index % 2 else filter(None, map(_event, part.split(b"\n\n")))
+        return events
 
 
 def _event(frame: bytes) -> Event | None:
+    if not frame:
+        return None
     if usual := _USUAL.fullmatch(frame):
         return Event((usual[1] or b"").decode(), usual[2])
     name, data = b"", []

@@ -1,5 +1,6 @@
 """One request to one provider: send it, pass the reply on, and store what it taught."""
 
+from functools import lru_cache
 from urllib.parse import quote
 
 import msgspec
@@ -11,7 +12,7 @@ from workers.keep_warm import KeepWarm
 from workers.meter import Ended, Outcome, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.plan import Plan
-from workers.pipeline.replies import Reading
+from workers.pipeline.replies import DELTAS, Reading
 from workers.pipeline.settle import cached_tokens, next_trail
 from workers.pipeline.text_only import TextOnly
 from workers.pipeline.trail import Trail
@@ -33,7 +34,12 @@ class Wordless(Exception):
 
 def route_headers(plan: Plan, reason: str) -> dict[str, str]:
     told = {"x-kedge-target": plan.target.name, "x-kedge-route": reason, "x-kedge-dropped": ", ".join(plan.dropped)}
-    return {name: quote(value[:1000], safe=" ,/:@[]", errors="replace") for name, value in told.items() if value}
+    return {name: _header_safe(value) for name, value in told.items() if value}
+
+
+@lru_cache(256)
+def _header_safe(text: str) -> str:
+    return quote(text[:1000], safe=" ,/:@[]", errors="replace")
 
 
 class Attempt:
@@ -120,7 +126,8 @@ class Attempt:
         return wire.dumps(reply) if self._text_only or self._reply or self._alias else body
 
     async def _stream(self, answer: Answer, sink: Sink) -> bytes:
-        reader, reading, begun = sse.Reader(), self.reading, False
+        reader = sse.Reader(None if self._text_only or self._reply else DELTAS[self._dialect])
+        reading, begun = self.reading, False
         while reader.held < MOST_EVENT_BYTES and (piece := await answer.piece()):
             passed: list[sse.Event] = []
             for event in reader.feed(piece):

@@ -55,6 +55,7 @@ class Line:
 
     def started(self, stream: bool) -> None:
         self._post.send(self.ticket.edge, Started(self.ticket.call, self._post.name, stream))
+        self._post.flush(now=True)  # It must be out of this process before the provider's request is.
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         step = protocol.WINDOW_BYTES // 4

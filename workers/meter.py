@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -26,6 +26,7 @@ ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant
 TOKENS = Counter("kedge_tokens", "Tokens that providers reported.", ["tenant", "kind"])
 COLLAPSES = Counter("kedge_cache_collapse", "Calls that read less from the cache than they could.", ["tenant", "cause"])
 MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those calls did not read.", ["tenant", "cause"])
+_series = cache(Counter.labels)  # Bounded, as every label comes from the config.
 log = structlog.get_logger()
 
 
@@ -75,16 +76,18 @@ class Meter:
 
     def add(self, record: Record) -> None:
         self._send(msgspec.msgpack.encode(record))
-        ATTEMPTS.labels(record.tenant, record.provider, record.outcome).inc()
+        _series(ATTEMPTS, record.tenant, record.provider, record.outcome).inc()
         for kind in ("input", "cache_read", "cache_write", "output"):
             if count := getattr(record.tokens, kind):
-                TOKENS.labels(record.tenant, kind).inc(count)
+                _series(TOKENS, record.tenant, kind).inc(count)
         names = {"request_id": record.request_id, "tenant": record.tenant, "conversation": record.conversation}
-        target = f"{record.provider}/{record.target_model}"
-        log.info("attempt", **names, shape=record.shape, target=target, outcome=record.outcome, status=record.status)
-        if miss := record.miss:
-            COLLAPSES.labels(record.tenant, miss.cause).inc()
-            MISSED.labels(record.tenant, miss.cause).inc(miss.tokens)
+        target, miss = f"{record.provider}/{record.target_model}", record.miss
+        result = {"outcome": record.outcome, "status": record.status, "miss": miss and miss.cause}
+        log.info("attempt", **names, shape=record.shape, target=target, **result)
+        if miss:
+            _series(COLLAPSES, record.tenant, miss.cause).inc()
+        if miss and miss.tokens:
+            _series(MISSED, record.tenant, miss.cause).inc(miss.tokens)
             log.info("cache miss", **names, **msgspec.structs.asdict(miss))
 
     async def resend(self) -> None:

@@ -11,12 +11,14 @@ from shared.dialects import Refusal
 from shared.protocol import Envelope
 from workers.pipeline import anchor, parse
 from workers.pipeline.anchor import LEVELS, Anchored, Known, Level, Policy
+from workers.pipeline.breakpoints import ESTIMATE_SLACK
 from workers.pipeline.call import Call
 from workers.pipeline.history import History, check
 from workers.pipeline.parse import Parsed
 from workers.pipeline.plan import Choices, Plan, plan
 from workers.pipeline.route import Choice, route
 from workers.pipeline.target import Target
+from workers.pipeline.trail import Trail
 from workers.pipeline.translate import keeps_state
 from workers.services import Services
 from workers.state import cooldowns
@@ -57,12 +59,7 @@ class Preparer:
         services, tenant, writes = self._services, envelope.tenant, envelope.action != "count_tokens"
         targets = services.catalog.targets(envelope, history.request, in_batch=in_batch)
         policy = self._policy(envelope)
-        known, trail, heads, cooling = await asyncio.gather(
-            services.ledger.read(tenant, history),
-            services.trails.find(tenant, history, moves_on=writes),
-            services.prefixes.warm_heads(tenant, history, targets),
-            cooldowns.cooling(services.store, targets),
-        )
+        known, trail, heads, cooling = await self._load(tenant, history, targets, writes=writes)
         is_known = all(index in known.entries for index in anchor.results(history) if index < history.answered)
         if trail and writes:
             services.gaps.end(tenant, trail)
@@ -89,6 +86,21 @@ class Preparer:
         if keeps_state(call.envelope.dialect, target.provider):
             choices = replace(choices, kept=await self._services.keepsakes.reasoning(call, target))
         return plan(call, target, choices)
+
+    async def _load(
+        self, tenant: str, history: History, targets: tuple[Target, ...], *, writes: bool
+    ) -> tuple[Known, Trail | None, frozenset[str], set[str]]:
+        """All in one round trip; or none, for an opening question that is too short to be cached."""
+        services = self._services
+        too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
+        if too_short and not history.answered and not history.results:
+            return Known(), None, frozenset(), await cooldowns.cooling(services.store, targets)
+        return await asyncio.gather(
+            services.ledger.read(tenant, history),
+            services.trails.find(tenant, history, moves_on=writes),
+            services.prefixes.warm_heads(tenant, history, targets),
+            cooldowns.cooling(services.store, targets),
+        )
 
     async def _anchor(self, tenant: str, history: History, known: Known, policy: Policy, *, writes: bool) -> Anchored:
         while True:

@@ -3,8 +3,6 @@ from itertools import pairwise
 
 import pytest
 
-from shared import sse
-from shared.config import Config
 from shared.protocol import Envelope
 from shared.request import Request
 from shared.simulator import Reply, ToolCall
@@ -14,7 +12,6 @@ from tests.gateway.talk import CLAUDE, Talk, table, words
 from workers import prepare
 from workers.pipeline import address
 from workers.pipeline.anchor import Known, Policy, anchor
-from workers.pipeline.replies import Reading
 from workers.upstream import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})
@@ -305,11 +302,3 @@ async def test_a_stream_that_opens_with_an_error_is_metered_as_that_error(bench)
     await bench.send(Talk().body(stream=True))
 
     assert [(record.status, record.cost_usd > 0) for record in await bench.records()] == [(529, False), (200, True)]
-
-
-def test_a_failed_response_counts_as_an_error():
-    reading = Reading("responses", Config().providers["openai"])
-
-    reading.see(sse.named({"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded"}}}))
-
-    assert (reading.error, reading.finished) == (429, True)

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from shared import wire
 from shared.request import Part, Request
 from shared.wire import Json
-from workers.pipeline.blocks import TEXT_TYPES, Block, result_field
+from workers.pipeline.blocks import TEXT_TYPES, Block, call_id, result_field
 from workers.pipeline.compress import Shrunk, Source, compress
 from workers.pipeline.compress.notes import tokens
 from workers.pipeline.history import History
@@ -89,19 +89,19 @@ class _Seen:
         self.names: dict[Source, str] = {}
 
     def up_to(self, end: int) -> "_Seen":
-        for index in range(self._next, end):
-            block = self._blocks[index]
+        calls, names, entries = self._calls, self.names, self._entries
+        for index, block in enumerate(self._blocks[self._next : end], self._next):
             if block.kind == "call":
                 source, name = block.part.derive(_call_source, block.digest)
-                self._calls[source.call_id], self.names[source] = source, name
+                calls[block.call_id], names[source] = source, name
             elif block.kind == "result":
-                source, name = self.result(block, self._entries[index])
-                self.names[source] = name
+                source, name = block.part.derive(_result_source, block.digest, calls.get(block.call_id), entries[index])
+                names[source] = name
         self._next = end
         return self
 
-    def result(self, block: Block, entry: Entry) -> tuple[Source, str]:
-        return block.part.derive(_result_source, block.digest, self._calls.get(_call_id(block.part.value)), entry)
+    def unedited(self, block: Block) -> Source:
+        return block.part.derive(_result_source, block.digest, self._calls.get(block.call_id), UNEDITED)[0]
 
     def holds(self, needs: list[str]) -> bool:
         """Notes count back through sources, so these must be there in their order, as they were sent."""
@@ -110,7 +110,7 @@ class _Seen:
 
 
 def _compressed(seen: _Seen, block: Block, policy: Policy, shrink: Callable[..., Shrunk | None]) -> Entry:
-    source, _ = seen.result(block, UNEDITED)
+    source = seen.unedited(block)
     if source.tool in policy.skip_tools:
         return UNEDITED
     if not (shrunk := shrink(source, list(seen.names), policy.level, policy.read_tools)):
@@ -118,10 +118,6 @@ def _compressed(seen: _Seen, block: Block, policy: Policy, shrink: Callable[...,
     saved = sum(map(tokens, source.texts)) - sum(map(tokens, shrunk.texts))
     needs = [name for source, name in seen.names.items() if source in shrunk.needs] if shrunk.needs else []
     return wire.dumps({"texts": shrunk.texts, "needs": needs, "saved": round(saved)})
-
-
-def _call_id(block: Json) -> str:
-    return str(block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id") or block.get("id"))
 
 
 def _call_source(part: Part, digest: bytes) -> tuple[Source, str]:
@@ -133,7 +129,7 @@ def _call_source(part: Part, digest: bytes) -> tuple[Source, str]:
             given = wire.loads(arguments)
         except (ValueError, RecursionError):
             given = arguments
-    source = Source("input", _call_id(call), str(inner.get("name") or call.get("type")), given, ())
+    source = Source("input", call_id(call), str(inner.get("name") or call.get("type")), given, ())
     return source, xxh3_64_hexdigest(digest)
 
 
@@ -143,7 +139,7 @@ def _result_source(part: Part, digest: bytes, call: Source | None, entry: Entry)
     )
     parts = content if isinstance(content, list) else ()
     texts = (content,) if isinstance(content, str) else tuple(item["text"] for item in parts if _is_text(item))
-    source = Source("result", _call_id(part.value), call.tool if call else "", call and call.input, texts)
+    source = Source("result", call_id(part.value), call.tool if call else "", call and call.input, texts)
     return source, xxh3_64_hexdigest(digest + entry)
 
 

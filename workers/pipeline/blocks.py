@@ -36,6 +36,7 @@ class Block:
     markable: bool
     markers: tuple[Any, ...]  # The client's, on or in it.
     positions: int = 1  # With the thinking before it, which the provider counts when it looks back.
+    call_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,11 @@ def tool_name(part: Part) -> str:
     return name[:64].encode(errors="replace").decode()  # Half an emoji cannot be stored.
 
 
+def call_id(block: Json) -> str:
+    """Of a call, or of the call that a result answers."""
+    return str(block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id") or block.get("id"))
+
+
 def result_field(result: Json) -> str:
     return "output" if "output" in result else "content"
 
@@ -154,7 +160,9 @@ def _block(kind: Kind, role: str, value: Json, index: int | None) -> Block:
     empty = value.get("type") in TEXT_TYPES and not str(value.get("text") or "").strip()
     has_place = index is not None or (kind == "result" and bool(value.get(result_field(value))))
     markable = has_place and kind != "call" and not empty and value.get("type") not in UNMARKABLE_TYPES
-    return Block(kind, role, Part(value), digest(text), tokens, index, markable, tuple(_markers(value)))
+    return Block(
+        kind, role, Part(value), digest(text), tokens, index, markable, tuple(_markers(value)), 1, call_id(value)
+    )
 
 
 def _tool(index: int, tool: Json) -> Block:

@@ -45,6 +45,8 @@ def client_markers(history: History) -> dict[int, list[bool]]:
 
 
 def place(history: History, wish: Wish) -> Placed:
+    if history.tokens * ESTIMATE_SLACK < wish.minimum and not wish.long and not history.marked:
+        return Placed(history.request)
     return (_place_controls if wish.style == "cache_control" else _place_beside_implicit)(history, wish)
 
 

@@ -18,6 +18,7 @@ MAX_SEPARATORS = 2_000_000  # Commas and opening brackets: more than any model's
 SMALLEST_HANDLE = 4096
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +78,11 @@ class _Parser:
         return Parsed(Request(self.dialect, self.fields, tuple(self.turns)), self.ends)
 
     def _field(self) -> None:
-        name = self._value().value
-        self._expect(":")
+        if plain := _PLAIN_KEY.match(self.text, self.at):
+            name, self.at, self.offset = plain[1], plain.end(), self.offset + plain.end() - self.at
+        else:
+            name = self._value().value
+            self._expect(":")
         if not isinstance(name, str) or name in self.fields or len(self.fields) > 1000:
             raise ValueError("a key is not a string, comes twice or is one too many")
         if name == self.name and self._take("["):

@@ -1,6 +1,7 @@
 """Reads what Kedge needs from a reply as it passes: its usage, how it ended, and whether it did."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from shared import sse, wire
 from shared.dialects import ERROR_TYPES, Dialect
@@ -8,28 +9,41 @@ from shared.providers import Provider
 from shared.usage.record import Tokens
 from shared.wire import Json
 
-_READS = {
-    "messages": ("usage.cache_read_input_tokens",),
-    "chat": ("usage.prompt_tokens_details.cached_tokens",),
-    "responses": ("usage.input_tokens_details.cached_tokens",),
+_DETAILS = {"chat": "usage.prompt_tokens_details", "responses": "usage.input_tokens_details"}
+_READS = {"messages": "usage.cache_read_input_tokens"} | {d: f"{at}.cached_tokens" for d, at in _DETAILS.items()}
+_WRITES = {"messages": "usage.cache_creation_input_tokens"} | {
+    d: f"{at}.cache_write_tokens" for d, at in _DETAILS.items()
 }
-_WRITES = {
-    "messages": ("usage.cache_creation_input_tokens",),
-    "chat": ("usage.prompt_tokens_details.cache_write_tokens",),
-    "responses": ("usage.input_tokens_details.cache_write_tokens",),
+_STOPS = {
+    "messages": ("stop_reason", "delta.stop_reason"),
+    "chat": ("choices.0.finish_reason",),
+    "responses": ("output.-1.type", "item.type"),
 }
+# Runs of events that only add to the reply's content: most of any stream, and of no interest here.
+_NAMED_DELTAS = re.compile(rb"(?<![^\n])(?<![^\n]\n)((?:event: [\w.]+delta(?<!message_delta)\ndata: .*\n\n)+)")
+_CHUNKS = re.compile(rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *")).*\n\n)+)')
+DELTAS = {"messages": _NAMED_DELTAS, "chat": _CHUNKS, "responses": _NAMED_DELTAS}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
 _STATUSES |= {"rate_limit_exceeded": 429, "insufficient_quota": 429, "context_length_exceeded": 400}
 
 
+class _Counts(NamedTuple):
+    prompt: int | None
+    output: int | None
+    read: int | None
+    write: int | None
+    long: int | None
+
+
 class Reading:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._dialect = dialect
-        self._reads = (*_READS[dialect], *provider.cache_read_fields)
-        self._writes = (*_WRITES[dialect], *provider.cache_write_fields)
+        self._reads = (_READS[dialect], *provider.cache_read_fields)
+        self._writes = (_WRITES[dialect], *provider.cache_write_fields)
         self._reply: Json = {}  # Its top-level fields so far.
         self._usage: Json = {}
+        self._counted: _Counts | None = None
         self.events = 0
         self.calls_tools = False
         self.finished = False
@@ -37,10 +51,10 @@ class Reading:
         self.only_usage = False  # The last event was a Chat chunk with nothing else in it.
 
     def see(self, event: sse.Event) -> None:
-        self.events += 1
+        self.events += event.data.count(b"\n\n") or 1
         self.only_usage = False
-        if event.name == "content_block_delta" or event.name.endswith(".delta"):
-            return  # Most of any stream, and of no interest here.
+        if isinstance(event, sse.Run) or event.name.endswith((".delta", "_block_delta", "_block_start", "_block_stop")):
+            return
         if event.data.strip() == sse.DONE.data:
             self.finished = True
             return
@@ -51,7 +65,7 @@ class Reading:
         if not isinstance(payload, dict):
             return
         kind = payload.get("type")
-        error = payload.get("error") or _at(payload, "response.error")
+        error = _at(payload, "response.error") if kind == "response.failed" else payload.get("error")
         if error or kind in ("error", "response.failed"):
             self.error = _status_of(error if isinstance(error, dict) else payload)
         self.finished = self.error is not None or kind in _LAST_EVENTS
@@ -65,9 +79,9 @@ class Reading:
         if isinstance(usage := reply.get("usage"), dict):
             # Later counts are cumulative, and may be null.
             self._usage |= {name: count for name, count in usage.items() if count is not None}
-        stops = [_at(reply, path) for path in ("stop_reason", "delta.stop_reason", "choices.0.finish_reason")]
-        last_item = str(_at(reply, "output.-1.type") or _at(reply, "item.type"))
-        self.calls_tools |= "tool_use" in stops or "tool_calls" in stops or last_item.endswith("_call")
+        self._counted = None
+        for path in _STOPS[self._dialect]:
+            self.calls_tools |= str(_at(reply, path)).endswith(("tool_use", "tool_calls", "_call"))
 
     @property
     def id(self) -> str:
@@ -79,14 +93,13 @@ class Reading:
 
     @property
     def reports_cache(self) -> bool:
-        return self._count(*self._reads, *self._writes) is not None
+        counts = self._counts()
+        return counts.read is not None or counts.write is not None
 
     def tokens(self, *, long: bool) -> Tokens:
         """`long` is the lifetime that was asked for; it counts where the reply does not split its writes."""
-        read, write = self._count(*self._reads) or 0, self._count(*self._writes) or 0
-        prompt = self._count("usage.input_tokens", "usage.prompt_tokens") or 0
-        output = self._count("usage.output_tokens", "usage.completion_tokens") or 0
-        written_long = self._count("usage.cache_creation.ephemeral_1h_input_tokens")
+        counts = self._counts()
+        prompt, output, read, write = counts.prompt or 0, counts.output or 0, counts.read or 0, counts.write or 0
         fresh = prompt if self._dialect == "messages" else max(0, prompt - read - write)
         steps = self._usage.get("iterations")
         for step in steps if isinstance(steps, list) else ():
@@ -94,11 +107,25 @@ class Reading:
                 names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
                 extra = [_whole_number(step.get(name)) or 0 for name in names]
                 fresh, read, write, output = fresh + extra[0], read + extra[1], write + extra[2], output + extra[3]
-        return Tokens(fresh, read, write, min(write, write * long if written_long is None else written_long), output)
+        return Tokens(fresh, read, write, min(write, write * long if counts.long is None else counts.long), output)
 
-    def _count(self, *paths: str) -> int | None:
-        reply = self._reply | {"usage": self._usage}
-        return next((count for path in paths if (count := _whole_number(_at(reply, path))) is not None), None)
+    def _counts(self) -> _Counts:
+        def first(*paths: str) -> int | None:
+            for path in paths:
+                if (count := _whole_number(_at(reply, path))) is not None:
+                    return count
+            return None
+
+        if not self._counted:
+            reply = self._reply | {"usage": self._usage}
+            self._counted = _Counts(
+                prompt=first("usage.input_tokens", "usage.prompt_tokens"),
+                output=first("usage.output_tokens", "usage.completion_tokens"),
+                read=first(*self._reads),
+                write=first(*self._writes),
+                long=first("usage.cache_creation.ephemeral_1h_input_tokens"),
+            )
+        return self._counted
 
 
 def _whole_number(value: Any) -> int | None:
