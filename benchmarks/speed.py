@@ -65,9 +65,8 @@ async def throughput(fleet, session):
         before, began = cpu_ms(fleet), time.perf_counter()
         await asyncio.gather(*(agent(bodies[1:]) for bodies in agents))
         total = many * (calls - 1)
-        print(
-            f"{name}: {total / (time.perf_counter() - began):.0f} calls a second; CPU ms a call: {spent(fleet, before, total)}"
-        )
+        rate = total / (time.perf_counter() - began)
+        print(f"{name}: {rate:.0f} calls a second; CPU ms a call: {spent(fleet, before, total)}")
 
 
 async def streams(fleet, session):

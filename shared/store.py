@@ -9,7 +9,6 @@ from redis.exceptions import NoScriptError, OutOfMemoryError, RedisError
 
 from shared.dialects import Refusal, unavailable
 from shared.link import TIMEOUT_SECONDS, Argument, Link
-from shared.link import Command as Command
 
 
 def refusal_for(fault: RedisError) -> Refusal:

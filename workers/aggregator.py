@@ -19,7 +19,8 @@ from redis.exceptions import RedisError
 
 from shared import access, keys, role
 from shared.config import Usage
-from shared.store import Command, Script, Store
+from shared.link import Command
+from shared.store import Script, Store
 from shared.usage import layout, record, routes
 from shared.usage.rollup import Attempt, Rollup, attempt_of
 

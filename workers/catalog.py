@@ -38,7 +38,7 @@ class Catalog:
         context = tuple(
             (key, value[:32]) for key in ("service_tier", "speed") if isinstance(value := request.get(key), str)
         )
-        context += (("processing", "batch"),) * in_batch
+        context += (prices.BATCH,) * in_batch
         return self._targets(name, envelope.dialect, given, context, self._clock() // PRICE_SECONDS * PRICE_SECONDS)
 
     def _build(
@@ -50,7 +50,8 @@ class Catalog:
             provider = self._config.providers[listed.provider].for_model(listed.model)
             is_callers = not settings.key_of(provider) and _is_vendor(provider, dialect)
             credential = given if is_callers else _configured_credential(provider)
-            tiers, window = prices.published(provider, listed.model, context, at)
+            terms = tuple(term for term in context if term != prices.BATCH or provider.batch == "provider")
+            tiers, window = prices.published(provider, listed.model, terms, at)
             account = _digest(
                 provider.base_url, *sorted({value.split()[-1] for _, value in credential if value.strip()})
             )
@@ -61,7 +62,7 @@ class Catalog:
                 account=account,
                 credential=dict(credential),
                 is_callers=is_callers,
-                tiers=prices.configured(listed.price, provider, context) if listed.price else tiers,
+                tiers=prices.configured(listed.price, provider, terms) if listed.price else tiers,
                 window=listed.context_window or provider.context_window or window,
             )
             targets.append(target)

@@ -14,12 +14,13 @@ from workers.pipeline.target import USUAL_RATIOS, Rates
 Tiers = tuple[tuple[int, Rates], ...]
 Context = tuple[tuple[str, str], ...]  # What else a price depends on: `processing`, `service_tier`, `speed`.
 
+BATCH = ("processing", "batch")
 _NAMES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
 
 
 def configured(price: Price, provider: Provider, context: Context) -> Tiers:
     rates = _rates(provider, price.input, price.cache_read, price.cache_write, price.cache_write_1h, price.output)
-    share = 0.5 if ("processing", "batch") in context else 1
+    share = 0.5 if BATCH in context else 1
     return ((0, Rates(*(rate * share for rate in rates))),)
 
 

@@ -11,8 +11,8 @@ from cryptography.fernet import Fernet, InvalidToken
 
 from shared import keys
 from shared.batches.records import DAY, VERSION, Batch
+from shared.link import Command
 from shared.protocol import Envelope
-from shared.store import Command
 
 QUEUE = f"{keys.BATCHES}jobs"
 FUNCTION = "batch"

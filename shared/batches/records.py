@@ -10,7 +10,8 @@ import msgspec
 
 from shared import keys
 from shared.dialects import Dialect, Refusal, unavailable
-from shared.store import Command, Store
+from shared.link import Command
+from shared.store import Store
 
 VERSION = 1
 DAY = 86400

@@ -9,7 +9,7 @@ from typing import Any
 from redis.asyncio import Redis
 
 from shared import keys
-from shared.store import Command
+from shared.link import Command
 from shared.usage import layout, totals
 from shared.usage.totals import Row, Totals
 

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from shared.config import Usage
-from shared.store import Command
+from shared.link import Command
 from shared.usage import layout, totals
 from shared.usage.record import Record
 from shared.usage.totals import Totals

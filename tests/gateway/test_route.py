@@ -302,3 +302,11 @@ async def test_a_stream_that_opens_with_an_error_is_metered_as_that_error(bench)
     await bench.send(Talk().body(stream=True))
 
     assert [(record.status, record.cost_usd > 0) for record in await bench.records()] == [(529, False), (200, True)]
+
+
+async def test_only_a_providers_own_batch_api_is_priced_at_half(bench):
+    catalog, request = bench.worker(routes()).services.catalog, Request.of("messages", {"model": "agent"})
+
+    usual, batched = (catalog.targets(Envelope("r", "default", "messages"), request, in_batch=b) for b in (False, True))
+
+    assert [b.rates(1).input / a.rates(1).input for a, b in zip(usual, batched, strict=True)] == [0.5, 1]

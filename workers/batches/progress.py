@@ -12,8 +12,9 @@ from shared import wire
 from shared.batches import blobs
 from shared.batches.records import FILE, OPENAI_BATCH, Batch, File, Item, together
 from shared.dialects import Dialect, Refusal, error_body, error_message
+from shared.link import Command
 from shared.protocol import Envelope
-from shared.store import Command, Script
+from shared.store import Script
 from shared.usage.record import Record
 from workers.batches.bench import Bench
 from workers.state.budgets import Hold
