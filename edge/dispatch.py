@@ -97,6 +97,9 @@ class Dispatcher:
             except TimeoutError:
                 return None
         frame = call.frames.popleft()
+        while call.frames and len(frame.data) < protocol.WINDOW_BYTES // 4:  # Those that are here go in one write.
+            following = call.frames.popleft()
+            frame.data, frame.last = frame.data + following.data, following.last
         call.taken += len(frame.data)
         if call.taken - call.told >= protocol.WINDOW_BYTES // 4 and not call.ended:
             self._post.send(call.worker, Alive("", self._post.name, {call.id: call.taken}))

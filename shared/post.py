@@ -16,6 +16,7 @@ from shared.store import Store
 
 log = structlog.get_logger()
 SILENT_BEATS = 8
+GATHER_SECONDS = 0.001
 _encode = msgspec.msgpack.Encoder().encode
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.msgpack.Decoder(AnyNote).decode
@@ -32,20 +33,25 @@ class Post:
         self.on_lost: Callable[[], None] = lambda: None  # The subscription broke, so any note may have been missed.
         self._store = store
         self._outbox: dict[str, list[AnyNote]] = {}
+        self._flushing: asyncio.TimerHandle | None = None
         self._unheard = 0  # Beats since the last message.
 
-    def send(self, receiver: str, note: AnyNote) -> None:
-        if not self._outbox:
-            asyncio.get_running_loop().call_soon(self.flush)
+    def send(self, receiver: str, note: AnyNote, *, may_wait: bool = False) -> None:
+        """A note that may wait does so for a millisecond, in which others join it."""
         self._outbox.setdefault(receiver, []).append(note)
+        loop = asyncio.get_running_loop()
+        if may_wait:
+            self._flushing = self._flushing or loop.call_later(GATHER_SECONDS, self.flush)
+        else:
+            loop.call_soon(self.flush)
 
-    def flush(self, *, now: bool = False) -> None:
-        outbox, self._outbox = self._outbox, {}
+    def flush(self) -> None:
+        if self._flushing:
+            self._flushing.cancel()
+        outbox, self._outbox, self._flushing = self._outbox, {}, None
         for receiver, notes in outbox.items():
             reached = self._store.ask("PUBLISH", keys.inbox(receiver), _encode(notes))
             reached.add_done_callback(partial(self._published, receiver))
-        if now:
-            self._store.flush()
 
     async def broadcast(self, note: AnyNote) -> int:
         """Send a note to every process, this one included, and say how many that is."""

@@ -79,7 +79,7 @@ class Request:
             pieces += (b",", wire.dumps(name), b":")
             if part is TURNS:
                 listed = [b","] * (2 * len(self.turns))  # One join for the whole body, so that it is copied once.
-                listed[::2] = [turn.raw for turn in self.turns]
+                listed[::2] = [turn._raw or turn.raw for turn in self.turns]
                 pieces += (b"[", *listed[:-1], b"]")
             else:
                 pieces.append(part.raw)

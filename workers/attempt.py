@@ -75,6 +75,7 @@ class Attempt:
     async def _exchange(self, sink: Sink, reason: str, keep_warm: KeepWarm) -> None:
         plan, body = self._plan, self._plan.request.encode()
         self.began = self._services.clock()
+        self._services.store.flush()  # The edge must hear that the call has started before a provider does.
         try:
             async with self._services.upstream.open(self._dialect, plan.url, plan.headers, body) as answer:
                 self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)

@@ -34,7 +34,7 @@ class Line:
     """The connection of one call to its edge."""
 
     def __init__(self, process: Process, ticket: Ticket) -> None:
-        self._post, self.ticket = process.post, ticket
+        self._store, self._post, self.ticket = process.store, process.post, ticket
         self.task: asyncio.Task[None]
         self.heard = time.monotonic()
         self.pieces: asyncio.Future[Pieces] | None = None
@@ -55,7 +55,7 @@ class Line:
 
     def started(self, stream: bool) -> None:
         self._post.send(self.ticket.edge, Started(self.ticket.call, self._post.name, stream))
-        self._post.flush(now=True)  # It must be out of this process before the provider's request is.
+        self._post.flush()
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         step = protocol.WINDOW_BYTES // 4
@@ -64,10 +64,11 @@ class Line:
             await self._window.take(len(piece))
             self.ended = last and start + step >= len(data)
             frame = Frame(self.ticket.call, self._post.name, self.frames, piece, self.ended, status, headers or {})
-            self._post.send(self.ticket.edge, frame)
+            self._post.send(self.ticket.edge, frame, may_wait=True)
             self.frames, status, headers = self.frames + 1, 0, None
         if last:
-            self._post.flush(now=True)  # The client need not wait while the call is metered.
+            self._post.flush()
+            self._store.flush()  # The client need not wait while the call is metered.
 
 
 class Intake:

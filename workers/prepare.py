@@ -10,7 +10,7 @@ from prometheus_client import Counter
 from shared.dialects import Refusal
 from shared.protocol import Envelope
 from workers.pipeline import anchor, parse
-from workers.pipeline.anchor import LEVELS, Anchored, Known, Level, Policy
+from workers.pipeline.anchor import LEVELS, Anchored, Level, Policy
 from workers.pipeline.breakpoints import ESTIMATE_SLACK
 from workers.pipeline.call import Call
 from workers.pipeline.history import History, check
@@ -18,7 +18,6 @@ from workers.pipeline.parse import Parsed
 from workers.pipeline.plan import Choices, Plan, plan
 from workers.pipeline.route import Choice, route
 from workers.pipeline.target import Target
-from workers.pipeline.trail import Trail
 from workers.pipeline.translate import keeps_state
 from workers.services import Services
 from workers.state import cooldowns
@@ -58,19 +57,27 @@ class Preparer:
         """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
         services, tenant, writes = self._services, envelope.tenant, envelope.action != "count_tokens"
         targets = services.catalog.targets(envelope, history.request, in_batch=in_batch)
-        policy = self._policy(envelope)
-        known, trail, heads, cooling = await self._load(tenant, history, targets, writes=writes)
-        is_known = all(index in known.entries for index in anchor.results(history) if index < history.answered)
+        anchoring = self._anchor(tenant, history, self._policy(envelope), writes=writes)
+        too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
+        if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
+            trail, heads = None, frozenset[str]()
+            anchored, cooling = await anchoring, await cooldowns.cooling(services.store, targets)
+        else:
+            trail, heads, cooling, anchored = await asyncio.gather(
+                services.trails.find(tenant, history, moves_on=writes),
+                services.prefixes.warm_heads(tenant, history, targets),
+                cooldowns.cooling(services.store, targets),
+                anchoring,
+            )
         if trail and writes:
             services.gaps.end(tenant, trail)
-        anchored = await self._anchor(tenant, history, known, policy, writes=writes)
         call = Call(
             envelope=envelope,
             now=services.clock(),
             history=history,
             anchored=anchored.request,
             saved=anchored.saved,
-            is_known=is_known,
+            is_known=all(index >= history.answered for index in anchored.new),
             trail=trail,
             gaps=await services.gaps.of(tenant),
             heads=heads,
@@ -87,31 +94,17 @@ class Preparer:
             choices = replace(choices, kept=await self._services.keepsakes.reasoning(call, target))
         return plan(call, target, choices)
 
-    async def _load(
-        self, tenant: str, history: History, targets: tuple[Target, ...], *, writes: bool
-    ) -> tuple[Known, Trail | None, frozenset[str], set[str]]:
-        """All in one round trip; or none, for an opening question that is too short to be cached."""
-        services = self._services
-        too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
-        if too_short and not history.answered and not history.results:
-            return Known(), None, frozenset(), await cooldowns.cooling(services.store, targets)
-        return await asyncio.gather(
-            services.ledger.read(tenant, history),
-            services.trails.find(tenant, history, moves_on=writes),
-            services.prefixes.warm_heads(tenant, history, targets),
-            cooldowns.cooling(services.store, targets),
-        )
-
-    async def _anchor(self, tenant: str, history: History, known: Known, policy: Policy, *, writes: bool) -> Anchored:
+    async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> Anchored:
+        """Where another worker wrote an entry first, start again from that."""
+        ledger = self._services.ledger
         while True:
+            known = await ledger.read(tenant, history, to_write=writes)
+            if history.results:
+                self._services.store.flush()  # Redis can look up the rest of the call's state meanwhile.
             anchored = anchor.anchor(history, known, policy)
             FAILURES.inc(anchored.failures)
-            if not anchored.new or not writes:
+            if not anchored.new or not writes or await ledger.write(tenant, history, anchored.new):
                 return anchored
-            held = await self._services.ledger.write(tenant, history, anchored.new)
-            if held == anchored.new:
-                return anchored
-            known.entries.update(held)  # Another worker was first: go on from its edit.
 
     def _policy(self, envelope: Envelope) -> Policy:
         settings, asked = self._services.config.compression, envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])

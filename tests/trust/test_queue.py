@@ -92,7 +92,7 @@ async def client(rig):
 
 def lose(post, is_lost):
     send = post.send
-    post.send = lambda receiver, note: None if is_lost(note) else send(receiver, note)
+    post.send = lambda receiver, note, **options: None if is_lost(note) else send(receiver, note, **options)
 
 
 def is_whole(result):

@@ -129,7 +129,8 @@ class Loading:
         progress, batch = self._progress, self._progress.batch
         has_budget = self._bench.process.config.tenant(batch.tenant).budget_usd is not None
         if has_budget and not await progress.store.ask("HEXISTS", batch.key("holds"), item.number):
-            await progress.put("holds", item.number, await self._bench.budgets.hold(batch.tenant, plan))
+            hold = await self._bench.budgets.hold(batch.tenant, plan, seconds=batch.expires_at - time.time())
+            await progress.put("holds", item.number, hold)
 
     async def _flush(self) -> None:
         self._bytes = self._count = 0

@@ -52,7 +52,7 @@ def results(history: History) -> list[int]:
 
 def anchor(history: History, known: Known, policy: Policy, shrink: Callable[..., Shrunk | None] = compress) -> Anchored:
     entries, new, failures = dict(known.entries), {}, 0
-    seen, clears = _Seen(history, entries), _may_clear(history.request)
+    seen, clears = _Seen.resume(history, entries), _may_clear(history.request)
     if clears and policy.level == "dedupe":
         policy = replace(policy, level="safe")
     for index in results(history):
@@ -62,11 +62,11 @@ def anchor(history: History, known: Known, policy: Policy, shrink: Callable[...,
         if index < history.answered:
             earlier = known.elsewhere.get(index, UNEDITED)
             needs = wire.loads(earlier)["needs"] if earlier else []
-            if not needs or (not clears and seen.up_to(index).holds(needs)):
+            if not needs or (not clears and seen.up_to(index, history, entries).holds(needs)):
                 entry = earlier
         elif policy.level != "off":
             try:
-                entry = _compressed(seen.up_to(index), history.blocks[index], policy, shrink)
+                entry = _compressed(seen.up_to(index, history, entries), history.blocks[index], policy, shrink)
             except Exception:  # The one guard around an optional stage.
                 failures += 1
         entries[index] = new[index] = entry
@@ -81,27 +81,36 @@ def _may_clear(request: Request) -> bool:
 
 
 class _Seen:
-    """The tool inputs and results before a block, as the model was sent them."""
+    """The tool inputs and results of a history's first blocks, as the model was sent them."""
 
-    def __init__(self, history: History, entries: Mapping[int, Entry]) -> None:
-        self._blocks, self._entries, self._next = history.blocks, entries, 0
-        self._calls: dict[str, Source] = {}
+    def __init__(self) -> None:
         self.names: dict[Source, str] = {}
+        self._calls: dict[str, Source] = {}
+        self._entries: dict[int, Entry] = {}
+        self._blocks, self._end = 0, b""
 
-    def up_to(self, end: int) -> "_Seen":
-        calls, names, entries = self._calls, self.names, self._entries
-        for index, block in enumerate(self._blocks[self._next : end], self._next):
+    @classmethod
+    def resume(cls, history: History, entries: dict[int, Entry]) -> "_Seen":
+        """What the conversation's last call had seen, if that still holds."""
+        seen: _Seen = history.memo.get(cls) or cls()
+        extends = seen._blocks <= len(history.blocks) and history.end(seen._blocks) == seen._end
+        seen = history.memo[cls] = seen if extends and seen._entries.items() <= entries.items() else cls()
+        return seen
+
+    def up_to(self, end: int, history: History, entries: Mapping[int, Entry]) -> "_Seen":
+        for index, block in enumerate(history.blocks[self._blocks : end], self._blocks):
             if block.kind == "call":
                 source, name = block.part.derive(_call_source, block.digest)
-                calls[block.call_id], names[source] = source, name
+                self._calls[block.call_id], self.names[source] = source, name
             elif block.kind == "result":
-                source, name = block.part.derive(_result_source, block.digest, calls.get(block.call_id), entries[index])
-                names[source] = name
-        self._next = end
+                self._entries[index] = entries[index]
+                source, name = self.result(block, entries[index])
+                self.names[source] = name
+        self._blocks, self._end = end, history.end(end)
         return self
 
-    def unedited(self, block: Block) -> Source:
-        return block.part.derive(_result_source, block.digest, self._calls.get(block.call_id), UNEDITED)[0]
+    def result(self, block: Block, entry: Entry) -> tuple[Source, str]:
+        return block.part.derive(_result_source, block.digest, self._calls.get(block.call_id), entry)
 
     def holds(self, needs: list[str]) -> bool:
         """Notes count back through sources, so these must be there in their order, as they were sent."""
@@ -110,7 +119,7 @@ class _Seen:
 
 
 def _compressed(seen: _Seen, block: Block, policy: Policy, shrink: Callable[..., Shrunk | None]) -> Entry:
-    source = seen.unedited(block)
+    source, _ = seen.result(block, UNEDITED)
     if source.tool in policy.skip_tools:
         return UNEDITED
     if not (shrunk := shrink(source, list(seen.names), policy.level, policy.read_tools)):

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from copy import copy
 from itertools import compress, count
 from operator import is_not
+from typing import Any
 
 from xxhash import xxh3_128_digest as digest
 
@@ -70,6 +71,7 @@ class History:
         self.answers: list[int] = []  # Blocks that end an answer after which the user speaks.
         self.marked: list[int] = []  # Turns that mention a cache marker.
         self.declaring: list[int] = []  # Turns that declare tools.
+        self.memo: dict[type, Any] = dict(earlier.memo) if earlier else {}  # A stage checks that its own still applies.
         if earlier and earlier._basis == self._basis:
             self._copy(earlier, _common(earlier.request.turns, request.turns))
         else:
@@ -81,9 +83,11 @@ class History:
         self.toolset = digest(b"".join([tool.digest for tool in self.tools if tool.positions])) if self.tools else b""
         turns = range(len(self.turns))
         opening = next((n for n in turns if self.turns[n].role not in SYSTEM_ROLES), len(turns))
-        self.head = self.starts[opening]  # How many blocks the system prompt has,
-        # and how many lie before the end of the last assistant turn.
-        self.answered = next((self.starts[n + 1] for n in reversed(turns) if self.turns[n].role == "assistant"), 0)
+        end = next((n + 1 for n in reversed(turns) if self.turns[n].role == "assistant"), 0)
+        start = next((n + 1 for n in reversed(range(end)) if self.turns[n].role != "assistant"), 0)
+        # How many blocks lie before the end of the system prompt, and before the start and end of the last reply.
+        self.head = self.starts[opening]
+        self.asked, self.answered = (self.starts[start], self.starts[end]) if end else (0, 0)
 
     @property
     def shape(self) -> Shape:

@@ -3,7 +3,6 @@
 This is a stored format: add fields with defaults, and never change one.
 """
 
-from itertools import pairwise
 from typing import Literal
 
 import msgspec
@@ -95,13 +94,8 @@ def link(history: History, blocks: int) -> bytes:
 
 def likelier(history: History, extended: Trail | None, linked: Trail | None) -> Trail | None:
     """The call before this one: the latest that it extends, unless it is plainly an edit of a later one."""
-    if not linked or not history.answered:
+    if not linked or (extended and linked.blocks <= extended.blocks):
         return extended
-    if extended:
-        later = history.turns[history.turn_of(extended.blocks - 1) + 1 :]
-        replies = sum(a.role != b.role == "assistant" for a, b in pairwise([history.turns[0], *later]))
-        if replies <= 1 or linked.blocks <= extended.blocks:
-            return extended
     before, now = split(linked.prints.turns), {turn.print for turn in history.turns}
     return linked if 2 * sum(turn in now for turn in before) >= len(before) else extended
 

@@ -54,8 +54,11 @@ class Budgets:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
         self._config, self._store, self._clock = config, store, clock
 
-    async def hold(self, name: str, plan: Plan, output_tokens: int | None = None) -> Hold | None:
-        """None for a tenant with no budget. Raises `Refusal` if the call does not fit in it."""
+    async def hold(self, name: str, plan: Plan, output_tokens: int | None = None, *, seconds: float = 0) -> Hold | None:
+        """None for a tenant with no budget. Raises `Refusal` if the call does not fit in it.
+
+        `seconds` is how long the result may take, if that is longer than a call may.
+        """
         tenant = self._config.tenant(name)
         if tenant.budget_usd is None:
             return None
@@ -68,7 +71,7 @@ class Budgets:
             start, end = start.replace(day=1), (start.replace(day=1) + timedelta(days=32)).replace(day=1)
         key = keys.of_tenant(name, "budget", f"{tenant.budget_period}:{start:%F}")
         hold = Hold(key, math.ceil(worst * NANO), secrets.token_hex(8))
-        verdict = await self._take(hold, tenant.budget_usd)
+        verdict = await self._take(hold, tenant.budget_usd, math.ceil(max(seconds, self._config.limits.reply_seconds)))
         if not verdict:
             return hold
         reason = (
@@ -90,8 +93,7 @@ class Budgets:
         if settling.exception():
             asyncio.get_running_loop().call_later(1, self.settle, hold, cost_usd)
 
-    async def _take(self, hold: Hold, budget_usd: float) -> int:
-        seconds = math.ceil(self._config.limits.reply_seconds)
+    async def _take(self, hold: Hold, budget_usd: float, seconds: int) -> int:
         try:
             return int(
                 await self._store.run(_HOLD, [hold.key], hold.nanodollars, round(budget_usd * NANO), hold.id, seconds)

@@ -29,18 +29,20 @@ return found
 """)
 
 # The first write wins. Later entries may refer to earlier ones, so this stops at the first that lost, and gives it.
+# ARGV: as above, then the epoch that the entries were worked out in, and the entries.
 _WRITE = Script("""
-for n = 5, #ARGV do
-  local at = (n - 5) * 64
+if redis.call('GET', KEYS[1]) ~= ARGV[5] then return {-1, ''} end
+for n = 6, #ARGV do
+  local at = (n - 6) * 64
   local chain = ARGV[4]:sub(at + 1, at + 32)
   if redis.call('SET', ARGV[1] .. chain, ARGV[n], 'NX', 'PX', ARGV[3]) then
     if ARGV[n] ~= '' then redis.call('SET', ARGV[2] .. ARGV[4]:sub(at + 33, at + 64), chain, 'PX', ARGV[3]) end
   else
     local first = redis.call('GET', ARGV[1] .. chain)
-    if first ~= ARGV[n] then return {n - 5, first} end
+    if first ~= ARGV[n] then return {n - 6, first} end
   end
 end
-return {#ARGV - 4, ''}
+return {#ARGV - 5, ''}
 """)
 
 
@@ -54,7 +56,7 @@ class Ledger:
         self._epoch: bytes | None = None  # Changes when Redis has lost its data, which memory must not outlive.
         self._forget()
 
-    async def read(self, tenant: str, history: History) -> Known:
+    async def read(self, tenant: str, history: History, *, to_write: bool) -> Known:
         if not (wanted := results(history)):
             return Known()
         if self._size > REMEMBERED_BYTES or time.monotonic() > self._forget_at:
@@ -62,14 +64,16 @@ class Ledger:
         remembered, chain = self._entries.get(tenant, {}), history.chain
         known = Known({index: entry for index in wanted if (entry := remembered.get(chain[index])) is not None})
         lacking = [index for index in wanted if index not in known.entries]
-        reading = self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
+        if to_write and self._epoch and lacking and lacking[0] >= history.answered:
+            return known  # Only new results are lacking, and writing them will show whether they are new.
+        before, reading = self._epoch, self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
         epoch, found = await asyncio.gather(self._store.ask("GET", _EPOCH), reading)
         if epoch is None:
             await self._store.ask("SET", _EPOCH, secrets.token_hex(8), "NX")
-        if epoch is None or epoch != self._epoch:
+        if epoch is None or epoch != before:
             self._epoch = epoch
             self._forget()
-            return await self.read(tenant, history)
+            return await self.read(tenant, history, to_write=to_write)
         for index, (entry, elsewhere) in zip(lacking, found, strict=True):
             if entry != 0:
                 known.entries[index] = self._remember(tenant, chain[index], entry)
@@ -77,12 +81,17 @@ class Ledger:
                 known.elsewhere[index] = elsewhere
         return known
 
-    async def write(self, tenant: str, history: History, new: dict[int, Entry]) -> dict[int, Entry]:
-        """What the ledger now holds: these entries, or those up to the first that another worker wrote otherwise."""
+    async def write(self, tenant: str, history: History, new: dict[int, Entry]) -> bool:
+        """False if the ledger holds something else, which the next `read` will give."""
         indexes = list(new)
-        count, first = await self._store.run(_WRITE, [], *self._arguments(tenant, history, indexes), *new.values())
-        held = {index: new[index] for index in indexes[:count]} | dict.fromkeys(indexes[count : count + 1], first)
-        return {index: self._remember(tenant, history.chain[index], entry) for index, entry in held.items()}
+        arguments = self._arguments(tenant, history, indexes)
+        count, first = await self._store.run(_WRITE, [_EPOCH], *arguments, self._epoch or b"", *new.values())
+        if count < 0:
+            self._epoch = None
+            return False
+        for index, entry in zip(indexes, [*list(new.values())[:count], first], strict=False):
+            self._remember(tenant, history.chain[index], entry)
+        return bool(count == len(new))
 
     def _arguments(self, tenant: str, history: History, indexes: list[int]) -> tuple[str, str, int, str]:
         digests = b"".join([history.chain[index] + history.blocks[index].digest for index in indexes])

@@ -39,12 +39,19 @@ class Trails:
         self._short_life = min(self._life, SHORT_LIFE_SECONDS)
 
     async def find(self, tenant: str, history: History, *, moves_on: bool) -> Trail | None:
-        """The trail of the call before this one."""
-        ends = range(max(history.head, len(history.blocks) - LINKED_BLOCKS) + 1, len(history.blocks) + 1)
-        links = b"".join([trails.link(history, end) for end in ends]) if history.answered else b""
-        digests = b"".join(history.chain[history.head :][-SEARCHED_BLOCKS:])
+        """The trail of the call before this one. It nearly always ended just before the last reply."""
         prefixes = keys.of_tenant(tenant, "trail"), keys.of_tenant(tenant, "link")
-        found = await self._store.run(_FIND, [], *prefixes, digests.hex(), links.hex(), int(moves_on))
+
+        async def search(start: int, links: bytes) -> list[bytes]:
+            digests = b"".join(history.chain[max(history.head, start) :])
+            found: list[bytes] = await self._store.run(_FIND, [], *prefixes, digests.hex(), links.hex(), int(moves_on))
+            return found
+
+        blocks = len(history.blocks)
+        if history.asked and (found := await search(history.asked - 1, b""))[0]:
+            return _renewed(*found[:2])
+        ends = range(max(history.head, blocks - LINKED_BLOCKS) + 1, blocks + 1) if history.answered else ()
+        found = await search(blocks - SEARCHED_BLOCKS, b"".join([trails.link(history, end) for end in ends]))
         return trails.likelier(history, _renewed(*found[:2]), _renewed(*found[2:]))
 
     def save(self, tenant: str, request_id: str, history: History, trail: Trail, before: Trail | None) -> None:
