@@ -72,9 +72,9 @@ class Relay:
                     events += frame.data
                     if frame.last:
                         return await self._write(response, bytes(events), last=True)
-                    if events.endswith(b"\n\n"):
-                        await self._write(response, bytes(events))
-                        events.clear()
+                    if (end := events.rfind(b"\n\n", -len(frame.data) - 1)) >= 0:
+                        await self._write(response, bytes(events[: end + 2]))
+                        del events[: end + 2]
                 frame = await self._next()
         except (Refusal, RedisError) as fault:
             refusal = fault if isinstance(fault, Refusal) else refusal_for(fault)
