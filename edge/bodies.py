@@ -8,7 +8,7 @@ from aiohttp.http import HttpProcessingError
 
 from shared.allowance import Allowance
 from shared.config import Limits
-from shared.dialects import Refusal, unavailable
+from shared.dialects import Refusal, not_json, unavailable
 from shared.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
 
 
@@ -20,7 +20,7 @@ class Bodies:
     async def read(self, request: web.Request, held: contextlib.ExitStack) -> bytes:
         """The inflated body. A large one counts against the allowance until `held` is closed."""
         if request.content_type != "application/json":
-            raise Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
+            raise not_json()
         _check_size(request.content_length or 0)
         plain = "content-encoding" not in request.headers
         most = (plain and request.content_length) or MAX_BODY_BYTES

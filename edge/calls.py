@@ -10,7 +10,7 @@ from prometheus_client import Counter
 
 from edge import rate
 from edge.bodies import Bodies
-from edge.dispatch import Call, Dispatcher
+from edge.dispatch import Dispatcher, Pending
 from edge.relay import Relay
 from shared.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.dialects import ROUTES, Dialect, Refusal
@@ -60,7 +60,9 @@ class Calls:
         try:
             await rate.take(self._process, envelope.tenant)
             with contextlib.ExitStack() as held:
-                call = Call(envelope, b"" if action == "models" else await self._bodies.read(request, held), held.close)
+                call = Pending(
+                    envelope, b"" if action == "models" else await self._bodies.read(request, held), held.close
+                )
                 async with self._dispatcher.running(call):
                     response = await Relay(request, self._dispatcher, call, self._process.config.limits).respond()
             status = response.status

@@ -34,7 +34,9 @@ return redis.call('XADD', KEYS[1], '*', 'ticket', ARGV[1])
 """)
 
 
-class Call:
+class Pending:
+    """A call that waits for its reply."""
+
     def __init__(self, envelope: Envelope, body: bytes, release: Callable[[], None]) -> None:
         self.envelope, self.body = envelope, body
         self.release = release  # Called once the body is no longer held.
@@ -61,12 +63,12 @@ class Call:
 class Dispatcher:
     def __init__(self, process: Process) -> None:
         self._store, self._post, self._limits = process.store, process.post, process.config.limits
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, Pending] = {}
         self._post.on_lost = self._on_lost
         IN_FLIGHT.set_function(lambda: len(self._calls))
 
     @contextlib.asynccontextmanager
-    async def running(self, call: Call) -> AsyncIterator[None]:
+    async def running(self, call: Pending) -> AsyncIterator[None]:
         """Queue a call. Leaving the block before its last frame cancels it."""
         try:
             await self._enqueue(call)
@@ -74,7 +76,7 @@ class Dispatcher:
         finally:
             self.cancel(call)
 
-    def cancel(self, call: Call) -> None:
+    def cancel(self, call: Pending) -> None:
         if not self._calls.pop(call.id, None) or call.ended:
             return
         if call.worker:
@@ -82,7 +84,7 @@ class Dispatcher:
         elif call.entry:
             self._store.tell("XDEL", keys.TICKETS, call.entry)
 
-    async def next_frame(self, call: Call, seconds: float) -> Frame | None:
+    async def next_frame(self, call: Pending, seconds: float) -> Frame | None:
         """The next frame, or None after that long without one. Raises `Refusal` if the reply cannot go on."""
         while not call.frames:
             if call.fault:
@@ -163,7 +165,7 @@ class Dispatcher:
             for worker, taken in wanted.items():
                 self._post.send(worker, Alive("", self._post.name, taken))
 
-    async def _enqueue(self, call: Call) -> None:
+    async def _enqueue(self, call: Pending) -> None:
         if not self._post.listening.is_set():
             raise unavailable(NO_REDIS)
         call.id, call.heard, call.queueings = secrets.token_hex(8), time.monotonic(), call.queueings + 1
@@ -176,7 +178,7 @@ class Dispatcher:
             raise unavailable("Kedge's queue is full." if entry else NO_WORKER)
         call.entry = entry
 
-    def _heard_of(self, name: str, worker: str) -> Call | None:
+    def _heard_of(self, name: str, worker: str) -> Pending | None:
         """The call, if it is this worker's to run. Otherwise the worker is told to stop."""
         call = self._calls.get(name)
         if call and call.worker == worker and not call.fault:

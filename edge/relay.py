@@ -6,7 +6,7 @@ import contextlib
 from aiohttp import web
 from redis.exceptions import RedisError
 
-from edge.dispatch import Call, Dispatcher
+from edge.dispatch import Dispatcher, Pending
 from shared import dialects
 from shared.config import Limits
 from shared.dialects import Refusal
@@ -18,7 +18,7 @@ NOT_STREAMED = "The provider answered a request for a stream with a whole reply.
 
 
 class Relay:
-    def __init__(self, request: web.Request, dispatcher: Dispatcher, call: Call, limits: Limits) -> None:
+    def __init__(self, request: web.Request, dispatcher: Dispatcher, call: Pending, limits: Limits) -> None:
         self._request, self._dispatcher, self._call, self._limits = request, dispatcher, call, limits
         self._dialect = call.envelope.dialect
         self._timer: asyncio.TimerHandle

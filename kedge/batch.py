@@ -16,7 +16,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from kedge.options import from_environment
+from kedge import options
 from shared.dialects import ROUTES, error_message
 from shared.usage.export import printable
 from shared.wire import Json
@@ -33,7 +33,7 @@ class Away(click.ClickException):
 class Client:
     def __init__(self, http: aiohttp.ClientSession, url: str, headers: dict[str, str]) -> None:
         self._http, self._headers = http, headers
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        self.url = url
 
     @contextlib.asynccontextmanager
     async def open(self, path: str, body: Any = None) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -69,8 +69,8 @@ def batch() -> None:
     "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="[default: FILE, as .results.jsonl]"
 )
 @click.option("--resume", metavar="ID", help="Wait for this batch, and send nothing.")
-@from_environment("--url", envvar="KEDGE_URL", default="http://127.0.0.1:8484", help="The gateway's address.")
-@from_environment("--key", envvar="KEDGE_KEY", help="Your Kedge key, if the gateway has client keys.")
+@options.url
+@options.key
 def run(file: Path, output: Path | None, resume: str | None, url: str, key: str | None) -> None:
     """Send FILE, show progress and cost, and write the results.
 

@@ -34,3 +34,14 @@ def _with_host_check(_context: click.Context, _option: click.Parameter, url: str
 redis = partial(
     from_environment, "--redis", "redis_url", envvar="KEDGE_REDIS_URL", metavar="URL", callback=_with_host_check
 )
+
+
+def _as_origin(_context: click.Context, _option: click.Parameter, url: str) -> str:
+    """People paste a client's base URL, or leave the scheme out."""
+    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+
+
+url = from_environment(
+    "--url", envvar="KEDGE_URL", default="http://127.0.0.1:8484", callback=_as_origin, help="The gateway's address."
+)
+key = from_environment("--key", envvar="KEDGE_KEY", help="Your Kedge key, if the gateway has client keys.")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kedge.options import from_environment
+from kedge import options
 from shared.usage.export import UNKNOWN, printable
 from shared.usage.layout import GROUPS
 from shared.usage.totals import Row
@@ -38,8 +38,8 @@ OPTIONAL = ("failed", "output_tokens", "collapses", "input_tokens", "cache_write
 
 
 @click.command()
-@from_environment("--url", envvar="KEDGE_URL", default="http://127.0.0.1:8484", help="The gateway's address.")
-@from_environment("--key", envvar="KEDGE_KEY", help="Your Kedge key, if the gateway has client keys.")
+@options.url
+@options.key
 @click.option("--period", default="today", help="today, yesterday, 7d, 30d, a date, or 2026-03-01..2026-03-31.")
 @click.option("--group-by", type=click.Choice(GROUPS), default="shape", help="What a row stands for.")
 @click.option("--tenant", help="Only this tenant. An admin key otherwise sees all.")
@@ -58,7 +58,7 @@ def usage(url: str, key: str | None, form: str, **query: str | int | None) -> No
 
 
 async def _fetch(url: str, key: str | None, query: dict[str, str]) -> bytes | Row:
-    address = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1") + "/v1/usage/summary"
+    address = url + "/v1/usage/summary"
     headers = {"x-kedge-key": printable(key.strip())} if key else {}
     try:
         async with (

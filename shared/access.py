@@ -80,7 +80,7 @@ def _guard(config: Config) -> Middleware:
             _check_local(request)
             return Caller(DEFAULT_TENANT, True, frozenset(ours))
         found = {name: owner for name, key in offered.items() if (owner := owners.get(key_hash(key)))}
-        for tenant in found.values():
+        if tenant := next(iter(found.values()), None):
             return Caller(tenant, config.tenants[tenant].admin, frozenset(ours | found.keys()))
         raise Refusal(401, "Send your Kedge key as the API key, or in x-kedge-key.", code="invalid_api_key")
 

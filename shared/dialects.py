@@ -10,6 +10,7 @@ Dialect = Literal["messages", "chat", "responses"]
 ROUTES: dict[Dialect, str] = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
 VENDORS: dict[Dialect, str] = {"messages": "anthropic", "chat": "openai", "responses": "openai"}
 HISTORY_FIELDS: dict[Dialect, str] = {"messages": "messages", "chat": "messages", "responses": "input"}
+OUTPUT_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _COMMENT = b": keep-alive\n\n"
 KEEP_ALIVES: dict[Dialect, bytes] = {
@@ -31,6 +32,16 @@ ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
+_STATUSES |= {"context_length_exceeded": 400, "rate_limit_exceeded": 429, "insufficient_quota": 429}
+
+
+def status_of(error: wire.Json) -> int:
+    """The HTTP status that an error stands for, where it came without one."""
+    code = error.get("code")
+    if type(code) is int and 400 <= code < 600:
+        return code
+    return _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type"))) or 500
 
 
 def error_body(dialect: Dialect, status: int, message: str, code: str | None = None) -> wire.Json:
@@ -69,6 +80,10 @@ class Refusal(Exception):
 
     def event(self, dialect: Dialect) -> bytes:
         return error_event(dialect, self.status, self.message, self.code).encode()
+
+
+def not_json() -> Refusal:
+    return Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
 
 
 def unavailable(reason: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""Redis key and channel names. The `1` in the prefix is the version of the stored format."""
+"""The fleet's Redis keys, and the form of a tenant's. The `1` in the prefix is the version of the stored format."""
 
 PREFIX = "kedge:1:"
 

@@ -1,7 +1,7 @@
 """One pipelined connection to Redis, for the path of a call.
 
 redis-py reads the address and names the errors, and hiredis does the parsing. Its own client is left out of this
-path because the coroutines and timers of its eight or so round trips were a large part of a small call's time.
+path because it would add coroutines and timers to each of a call's round trips.
 """
 
 import asyncio

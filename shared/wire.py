@@ -8,6 +8,9 @@ import simplejson
 
 Json = dict[str, Any]
 
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+"""What reading JSON of the wrong shape raises."""
+
 
 class Number(Decimal):
     """A fraction that is written again exactly as it was read."""

@@ -7,16 +7,15 @@ import msgspec
 
 from shared import sse, wire
 from shared.dialects import Refusal, error_event, error_message
-from shared.usage.record import Tokens
+from shared.usage.record import Outcome, Tokens
 from workers.keep_warm import KeepWarm
-from workers.meter import Ended, Outcome, record_of
+from workers.meter import Ended, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.plan import Plan
-from workers.pipeline.replies import DELTAS, Reading
+from workers.pipeline.replies import Reading
+from workers.pipeline.rewrite import Rewriter
 from workers.pipeline.settle import cached_tokens, next_trail
-from workers.pipeline.text_only import TextOnly
 from workers.pipeline.trail import Trail
-from workers.pipeline.translate import Reply
 from workers.services import Services
 from workers.sink import JSON, Sink
 from workers.state.budgets import Hold
@@ -24,8 +23,6 @@ from workers.upstream import Answer, Failure
 
 MOST_EVENT_BYTES = 24 << 20
 TOKENS_PER_EVENT = 4
-# What reading a reply that is not of its dialect can raise.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Wordless(Exception):
@@ -45,16 +42,8 @@ def _header_safe(text: str) -> str:
 class Attempt:
     def __init__(self, services: Services, call: Call, plan: Plan, *, is_extra: bool = False) -> None:
         self._services, self._call, self._plan, self._is_extra = services, call, plan, is_extra
-        self._dialect, target = plan.request.dialect, plan.target
-        self.reading = Reading(self._dialect, target.provider)
-        self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
-        translates = self._dialect != call.envelope.dialect
-        asked = call.history.request.get("model")
-        self._reply = Reply(call.history.request, target.provider, asked, int(call.now)) if translates else None
-        # Claude Code drops the thinking of a reply that names another model than it asked for, and so loses the cache.
-        self._alias = asked if not translates and self._dialect == "messages" and asked != target.model else None
-        options = call.history.request.get("stream_options")
-        self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
+        self._dialect, self._rewriter = plan.request.dialect, Rewriter(call, plan)
+        self.reading = Reading(self._dialect, plan.target.provider)
         self.began = self._answered = services.clock()
         self.status = 0
         self.hold: Hold | None = None
@@ -79,9 +68,9 @@ class Attempt:
         try:
             async with self._services.upstream.open(self._dialect, plan.url, plan.headers, body) as answer:
                 self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)
-                size, body = len(body), b""
+                size, body = len(body), b""  # A long stream need not hold its request twice.
                 ending = await self._read(answer, sink)
-                trail = self._conclude("failed" if self.reading.error or self._is_garbled else "ok")
+                trail = self._conclude("failed" if self.reading.error or self._rewriter.failed else "ok")
                 await self._send(sink, ending, last=True)
                 if trail:
                     keep_warm.hold(self._call, plan, trail, size)
@@ -105,11 +94,11 @@ class Attempt:
         self._head = (self._head or {}) | ({"content-type": "text/event-stream"} if streams else JSON)
         try:
             ending = await self._stream(answer, sink) if streams else self.whole(await answer.whole())
-        except MALFORMED:
+        except wire.MALFORMED:
             raise Failure.of(self._dialect, 502, "The provider's reply is not valid in its dialect.") from None
         except Refusal as refusal:
             raise Failure.of(self._dialect, refusal.status, refusal.message) from None
-        if self._text_only and not self._text_only.spoke:
+        if self._rewriter.awaits_text:
             raise Wordless
         return ending
 
@@ -118,47 +107,26 @@ class Attempt:
         reply = wire.loads(body)
         self.reading.whole(reply)
         self._begin()
-        if self._text_only:
-            reply = self._text_only.whole(reply)
-        if self._reply:
-            reply = self._reply.whole(reply)
-        if self._alias:
-            reply |= {"model": self._alias}
-        return wire.dumps(reply) if self._text_only or self._reply or self._alias else body
+        return self._rewriter.whole(reply, body)
 
     async def _stream(self, answer: Answer, sink: Sink) -> bytes:
-        reader = sse.Reader(None if self._text_only or self._reply else DELTAS[self._dialect])
-        reading, begun = self.reading, False
+        reader, reading, begun = self._rewriter.reader(), self.reading, False
         while reader.held < MOST_EVENT_BYTES and (piece := await answer.piece()):
             passed: list[sse.Event] = []
             for event in reader.feed(piece):
                 reading.see(event)
-                if reading.error and (not begun or (self._text_only and not self._text_only.spoke)):
+                if reading.error and (not begun or self._rewriter.awaits_text):
                     raise Failure(reading.error, event.data, answer.headers)
                 if not begun and event.name != "ping":
                     begun = True
                     self._begin()
                 if begun:
-                    passed += self._for_client(event)
-                if reading.finished or self._is_garbled:
+                    passed += self._rewriter.feed(event, only_usage=reading.only_usage)
+                if reading.finished or self._rewriter.failed:
                     return b"".join([event.encode() for event in passed])
             if passed:
                 await self._send(sink, b"".join([event.encode() for event in passed]), last=False)
         raise Failure.of(self._dialect, 502, "The provider's stream ended before the reply did.")
-
-    def _for_client(self, event: sse.Event) -> list[sse.Event]:
-        if self.reading.only_usage and self._hides_usage:
-            return []
-        if self._alias and event.name == "message_start":
-            start = wire.loads(event.data)
-            event = sse.named(start | {"message": start["message"] | {"model": self._alias}})
-        events = self._text_only.feed(event) if self._text_only else [event]
-        return [out for event in events for out in self._reply.feed(event)] if self._reply else events
-
-    @property
-    def _is_garbled(self) -> bool:
-        """Translation has had to end the stream with an error."""
-        return self._reply is not None and self._reply.failed
 
     def _begin(self) -> None:
         """The reply has begun, so what this call wrote can be read."""
@@ -192,8 +160,8 @@ class Attempt:
         services.keepsakes.keep_tools(call, target)
         if cached_tokens(plan, reading, tokens):
             services.prefixes.head_is_warm(tenant, plan, self.began)
-        if self._reply and self._reply.kept:
-            services.keepsakes.keep_reasoning(call, target, self._reply.identity, self._reply.kept)
+        if (translation := self._rewriter.translation) and translation.kept:
+            services.keepsakes.keep_reasoning(call, target, translation.identity, translation.kept)
         is_stored = self._dialect == "responses" and plan.request.get("store") is not False
         if reading.id and (is_stored or plan.request.get("thread")):
             services.keepsakes.keep_origin(call, target, reading.id)

@@ -19,7 +19,7 @@ from workers.pipeline import address, thinking
 from workers.pipeline.anchor import Level
 from workers.pipeline.call import Call
 from workers.pipeline.plan import Choices, Plan
-from workers.pipeline.route import Choice
+from workers.pipeline.route import Choice, none_fits
 from workers.pipeline.translate import Ineligible, translate_error
 from workers.prepare import Preparer
 from workers.services import Services
@@ -85,7 +85,7 @@ class Gateway:
                     queue.append((clock() + wait, tries + 1, Choice(target, "retry")))
         if failures:
             raise max(failures.values(), key=lambda failure: failure.answered)
-        raise _none_fits(unfit)
+        raise none_fits(unfit)
 
     async def _try_target(self, call: Call, plan: Plan, reason: str, sink: Sink, patience: float) -> None:
         """One attempt, and one more for each fault that a change to the request can mend."""
@@ -96,8 +96,7 @@ class Gateway:
                     sink, reason, self.keep_warm, patience
                 )
             except Wordless:
-                bound = any(turn.thinks for turn in call.history.turns)
-                choices, is_extra = Choices(restore_tools=False, drop_thinking=bound), True
+                choices, is_extra = Choices(restore_tools=False, drop_thinking=call.history.thinks), True
             except Failure as failure:
                 if plan.choices.drop_thinking or not thinking.may_recover(
                     call, plan.target, failure.status, failure.body
@@ -121,7 +120,7 @@ class Gateway:
                 return await self._forward("messages", plan.url, plan.headers, plan.request.encode(), sink)
             count = wire.dumps({"input_tokens": call.tokens})
             return await sink.send(count, last=True, status=200, headers=JSON | {"x-kedge-estimated": "true"})
-        raise _none_fits(unfit)
+        raise none_fits(unfit)
 
     async def _list_models(self, envelope: Envelope, sink: Sink) -> None:
         [vendor] = self.services.catalog.targets(envelope, Request.of(envelope.dialect, {}))
@@ -136,10 +135,6 @@ class Gateway:
     ) -> None:
         async with self.services.upstream.open(dialect, url, headers, body) as answer:
             await sink.send(await answer.whole(), last=True, status=answer.status, headers=JSON | answer.headers)
-
-
-def _none_fits(reasons: list[str]) -> Refusal:
-    return Refusal(400, f"No target of this model can take the request. {'; '.join(reasons)}")
 
 
 def _reword(failure: Failure, plan: Plan, client: Dialect, reason: str) -> None:

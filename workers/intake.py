@@ -27,7 +27,7 @@ CLOCK_SKEW_SECONDS = 60
 IN_FLIGHT = Gauge("kedge_calls_in_flight", "Interactive calls that this worker is running.")
 QUEUE_WAIT = Histogram("kedge_queue_wait_seconds", "From a call's ticket to its claim.", buckets=metrics.SECONDS)
 
-Answer = Callable[[Envelope, bytes, Sink], Awaitable[None]]
+Answering = Callable[[Envelope, bytes, Sink], Awaitable[None]]
 
 
 class Line:
@@ -72,7 +72,7 @@ class Line:
 
 
 class Intake:
-    def __init__(self, process: Process, answer: Answer) -> None:
+    def __init__(self, process: Process, answer: Answering) -> None:
         self._process, self._store, self._post, self._answer = process, process.store, process.post, answer
         self._limits = process.config.limits
         self._lines: dict[str, Line] = {}

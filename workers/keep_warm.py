@@ -10,7 +10,8 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.dialects import Refusal
-from workers.meter import Ended, Outcome, record_of
+from shared.usage.record import Outcome
+from workers.meter import Ended, record_of
 from workers.pipeline.call import Call
 from workers.pipeline.lifetimes import RENEW_AT
 from workers.pipeline.ping import may_ping, ping
@@ -96,7 +97,7 @@ class KeepWarm:
                 reading.whole(wire.loads(await answer.whole()))
                 outcome = "ok"
         except Failure as failure:
-            status = failure.status * failure.answered
+            status = failure.status if failure.answered else 0
         except ValueError:
             pass
         finally:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections import deque
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import structlog
@@ -12,20 +12,18 @@ from prometheus_client import Counter
 
 from shared import keys
 from shared.store import Store
-from shared.usage.record import STREAM_FIELD, Record
+from shared.usage.record import STREAM_FIELD, Outcome, Record
 from workers.pipeline.baseline import direct_tokens
 from workers.pipeline.call import Call
 from workers.pipeline.explain import explain
 from workers.pipeline.plan import Plan
 from workers.pipeline.replies import Reading
 
-Outcome = Literal["ok", "failed", "cancelled"]
-
 MOST_UNSENT = 100_000
 ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant", "provider", "outcome"])
 TOKENS = Counter("kedge_tokens", "Tokens that providers reported.", ["tenant", "kind"])
-COLLAPSES = Counter("kedge_cache_collapse", "Calls that read less from the cache than they could.", ["tenant", "cause"])
-MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those calls did not read.", ["tenant", "cause"])
+COLLAPSES = Counter("kedge_cache_collapse", "Cache misses, by cause.", ["tenant", "cause"])
+MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those misses lost.", ["tenant", "cause"])
 _series = cache(Counter.labels)  # Bounded, as every label comes from the config.
 log = structlog.get_logger()
 

@@ -121,11 +121,12 @@ class Preparer:
             return replace(call, origin=await services.keepsakes.origin(tenant, history))
         if call.envelope.action == "compact" or history.shape == "with-tools":
             return call
-        if call.trail and call.trail.toolset and call.extends and call.envelope.headers.get(RESTORE_HEADER) != "off":
+        has_dropped_tools = call.trail and call.trail.toolset and call.extends
+        if call.trail and has_dropped_tools and call.envelope.headers.get(RESTORE_HEADER) != "off":
             return replace(call, tools=await services.keepsakes.tools(tenant, call.trail.toolset, targets))
-        stem = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
-        if call.is_one_off and not call.envelope.action and stem >= provider.min_prefix_tokens / 2:
-            return replace(
-                call, is_shared=await services.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
-            )
+        before_question = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
+        may_share_a_document = call.is_one_off and before_question >= provider.min_prefix_tokens / 2
+        if may_share_a_document and not call.envelope.action:
+            is_shared = await services.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
+            return replace(call, is_shared=is_shared)
         return call

@@ -10,7 +10,7 @@ from edge.batches.desk import Desk, check_size, page
 from shared.access import CALLER
 from shared.batches import blobs
 from shared.batches.records import MESSAGE_BATCH, Batch
-from shared.dialects import Refusal
+from shared.dialects import Refusal, not_json
 from shared.wire import Json
 
 PATH = "/v1/messages/batches"
@@ -34,7 +34,7 @@ class MessageBatches:
 
     async def _create(self, request: web.Request) -> web.Response:
         if request.content_type not in READERS:
-            raise Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
+            raise not_json()
         check_size(request.content_length, MOST_BYTES)
         await rate.take(self._desk.process, request[CALLER].tenant)
         source = READERS[request.content_type](self._desk.pieces(request.content.readany, MOST_BYTES))

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from shared.batches import blobs
 from shared.batches.records import Item
 from shared.dialects import ROUTES, Dialect, Refusal
-from shared.protocol import MAX_BODY_BYTES
+from shared.protocol import MAX_BODY_BYTES, MAX_SEPARATORS
 
-MAX_SEPARATORS = 2_000_000  # In one request. Parsed, each can take a hundred bytes.
 _SPACE = re.compile(r"[ \t\r\n]*")
 _scan = json.JSONDecoder().raw_decode
 

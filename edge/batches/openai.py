@@ -14,7 +14,7 @@ from edge.batches.desk import Desk, check_size, page
 from shared.access import CALLER
 from shared.batches import blobs
 from shared.batches.records import DAY, FILE, OPENAI_BATCH, Batch, File, new_id, together
-from shared.dialects import ROUTES, Dialect, Refusal
+from shared.dialects import ROUTES, Dialect, Refusal, not_json
 from shared.wire import Json
 
 Form = TypeVar("Form")
@@ -119,7 +119,7 @@ class Batches:
 
     async def _create(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":
-            raise Refusal(415, "Send the body as JSON, with the header content-type: application/json.")
+            raise not_json()
         desk, tenant = self._desk, request[CALLER].tenant
         await rate.take(desk.process, tenant)
         order = _checked(b"".join([piece async for piece in desk.pieces(request.content.readany, FORM_BYTES)]), Order)

@@ -53,7 +53,6 @@ class Simulator:
         self.port = port
         self.script: deque[Reply] = deque()
         self.respond: Callable[[Call], Reply] = lambda call: Reply("Done.")
-        self.pong = Reply()  # Answers every ping.
         self.clock: Callable[[], float] = time.monotonic
         self.record = True  # If not, calls are listed without their bodies.
         self.calls: list[Call] = []
@@ -114,7 +113,7 @@ class Simulator:
             return self._refuse(call, rejection)
         call.ping = limit is not None and limit <= 1
         if call.ping:
-            reply = replace(self.pong, text="." if limit else "")
+            reply = Reply(text="." if limit else "")
         else:
             reply = self.script.popleft() if self.script else self.respond(call)
         turn = _write(call, reply, admission)

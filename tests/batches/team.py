@@ -9,7 +9,7 @@ import anthropic
 import openai
 
 from shared.access import key_hash
-from shared.simulator.batches import BatchAPIs
+from tests.batches.provider_apis import BatchAPIs
 
 PRICE = "price = { input = 10, output = 10 }"
 TENANTS = {

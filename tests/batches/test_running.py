@@ -120,9 +120,10 @@ async def test_submissions_and_items_keep_to_the_rate_limit(team):
     await team.batches("once").create(requests=requests("fleet", 1, stream=True))
     with pytest.raises(anthropic.RateLimitError):
         await team.batches("once").create(requests=requests("fleet", 1))
+    began = time.monotonic()
     await team.batches("slow").create(requests=requests("fleet", 6))
-    began = await until(lambda: team.provider.calls and time.monotonic())
-    assert await until(lambda: len(team.provider.calls) == 6 and time.monotonic()) - began > 0.25
+    await until(lambda: len(team.provider.calls) == 6)
+    assert time.monotonic() - began > 0.4  # A busy machine can only make this longer.
 
 
 @pytest.mark.parametrize(("model", "tenant", "affordable"), [("claude", "thrifty", 5), ("fleet", "frugal", 2)])

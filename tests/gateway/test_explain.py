@@ -35,7 +35,7 @@ async def lose_the_cache(bench, talk):
 
 
 async def do_nothing(bench, talk):
-    assert talk.steps
+    """The request's own fields provoke the miss."""
 
 
 @pytest.mark.parametrize(

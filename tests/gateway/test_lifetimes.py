@@ -2,10 +2,11 @@ import pytest
 
 from shared.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import MARKER, Talk, lifetimes, words
-from workers.pipeline.gaps import NO_GAPS, Survival, bucket
+from workers.pipeline.gaps import Survival, bucket
 from workers.pipeline.lifetimes import Outlook
 from workers.pipeline.target import USUAL_RATIOS
 
+NO_GAPS = {"tool-call": Survival({}), "answer": Survival({}), "one-off": Survival({})}
 KEEP_WARM = "[cache]\nkeep_warm = true\n"
 
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.dialects import Refusal
+from shared.protocol import MAX_SEPARATORS
 from shared.request import Request
 from tests.gateway.talk import DIALECTS, Talk
 from workers.pipeline import parse as parser
@@ -80,7 +81,7 @@ def test_digits_key_order_and_half_an_emoji_are_forwarded():
         (b'{"model": "\xff"}', "UTF-8"),
         (b'{"x": ' + b"[" * (parser.MAX_DEPTH + 1) + b"]" * (parser.MAX_DEPTH + 1) + b"}", "levels deep"),
         (b'{"x": ' + b"[" * 100_000, "levels deep"),
-        (b'{"x": [' + b"0," * parser.MAX_SEPARATORS + b"0]}", "commas and brackets"),
+        (b'{"x": [' + b"0," * MAX_SEPARATORS + b"0]}", "commas and brackets"),
         (b'{"messages": [{}]}', "model"),
         (b'{"model": "m"}', "messages"),
         (b'{"model": "m", "messages": "hi"}', "messages"),

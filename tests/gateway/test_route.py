@@ -25,7 +25,7 @@ def told(answer):
     return answer.headers["x-kedge-target"].split("/")[0], answer.headers["x-kedge-route"]
 
 
-async def play_the_incident(bench):
+async def play_a_reroute(bench):
     """Twenty calls, of which the ninth to the twelfth are rerouted. Gives the calls that fell short of the cache."""
     workers, talk = [bench.worker(routes()) for _ in range(2)], Talk(model="agent")
     for number in range(1, 21):
@@ -40,11 +40,11 @@ async def play_the_incident(bench):
 
 
 async def test_a_reroute_at_the_ninth_call_of_twenty_collapses_no_cache(bench):
-    assert await play_the_incident(bench) == []
+    assert await play_a_reroute(bench) == []
     assert b'\\n    \\"status\\"' not in bench.cheap.calls[-1].raw
 
 
-async def test_the_incident_does_collapse_if_only_anthropic_is_anchored(bench, monkeypatch):
+async def test_that_reroute_does_collapse_if_only_anthropic_is_anchored(bench, monkeypatch):
     def plan_by_destination(call, target, choices, plan=prepare.plan):
         if target.provider.name != "anthropic":
             call = prepare.replace(call, anchored=anchor(call.history, Known(), Policy("safe")).request)
@@ -52,7 +52,7 @@ async def test_the_incident_does_collapse_if_only_anthropic_is_anchored(bench, m
 
     monkeypatch.setattr(prepare, "plan", plan_by_destination)
 
-    assert len(await play_the_incident(bench)) == 3
+    assert len(await play_a_reroute(bench)) == 3
 
 
 @pytest.mark.parametrize(

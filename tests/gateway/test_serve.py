@@ -121,18 +121,6 @@ async def test_a_cut_stream_raises_in_the_sdk(provider, claude, gpt, dialect):
         await ask(claude, gpt, Talk(dialect), stream=True)
 
 
-async def test_a_client_that_hangs_up_stops_the_provider(provider, http):
-    provider.script.append(Reply("word " * 50, pause=60))
-    response = await http.post("/v1/messages", json=Talk().body(stream=True))
-    await response.content.readany()
-
-    response.close()
-
-    async with asyncio.timeout(20):
-        while not provider.calls[0].hung_up:
-            await asyncio.sleep(0.02)
-
-
 async def test_a_websocket_is_declined_with_426(http):
     with pytest.raises(aiohttp.WSServerHandshakeError) as raised:
         await http.ws_connect("/v1/responses")

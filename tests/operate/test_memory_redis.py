@@ -56,8 +56,8 @@ async def test_a_publish_counts_only_living_subscribers(store):
     assert await store.ask("PUBLISH", "inbox", EVERY_BYTE) == 1
     assert await heard.get() == EVERY_BYTE
     listener.close()
-    await asyncio.sleep(0.05)
-    assert await store.ask("PUBLISH", "inbox", "") == 0
+    reached = [await asyncio.sleep(0.02) or await store.ask("PUBLISH", "inbox", "") for _ in range(15)]
+    assert reached[-1] == 0
 
 
 async def test_a_blocked_read_gets_the_next_ticket_and_another_can_claim_it(store):

@@ -50,7 +50,7 @@ async def test_a_tenant_sees_its_own_usage_and_an_admin_sees_all(client, provide
     assert (await client.get("/v1/usage/summary?tenant=bob", key=KEYS["ada"])).status == 403
     conversation = (await rows("bob", "summary?group_by=conversation"))[0]["key"]
     assert await rows("bob", f"calls?conversation={conversation}")
-    assert {row["tenant"] for row in await rows("ada", f"calls?conversation={conversation}")} <= {"ada"}
+    assert await rows("ada", f"calls?conversation={conversation}") == []
 
 
 async def test_a_tenant_sees_its_own_metrics_and_an_admin_sees_all(client, provider, fleet):

@@ -17,7 +17,6 @@ from workers.gateway import Gateway
 from workers.meter import Meter
 from workers.pipeline.anchor import Level
 from workers.services import Services
-from workers.state.budgets import Budgets
 from workers.upstream import Upstream
 
 NAP_SECONDS = 0.001
@@ -61,7 +60,6 @@ class Bench:
         # A provider's batch is a call that can take days, with a very long reply.
         limits = config.limits.model_copy(update={"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS})
         self.upstream = Upstream(limits)
-        self.budgets = Budgets(config.model_copy(update={"limits": limits}), process.store, time.time)
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
         self._line, self._started = asyncio.Lock(), itertools.count(1)
 

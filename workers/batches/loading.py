@@ -6,12 +6,15 @@ from collections import defaultdict
 import structlog
 from redis.exceptions import RedisError
 
-from shared.batches.records import Item
+from shared.batches.jobs import GRACE_SECONDS
+from shared.batches.records import DAY, Item
 from shared.dialects import Refusal
 from workers.batches.progress import Progress, Result
 from workers.batches.shipments import Lane, Shipments
 from workers.pipeline.call import Call
-from workers.pipeline.plan import Plan, shared_prefixes
+from workers.pipeline.fan_out import shared_prefixes
+from workers.pipeline.plan import Plan
+from workers.pipeline.route import none_fits
 from workers.pipeline.target import USUAL_RATIOS
 from workers.pipeline.translate import Ineligible
 from workers.upstream import Failure
@@ -91,7 +94,7 @@ class Loading:
 
     async def _sort(self, item: Item, may_wait: bool) -> None:
         call, choices = await self._shipments.prepare(item)
-        drops, unfit = any(turn.thinks for turn in call.history.turns), []
+        drops, unfit = call.history.thinks, []
         if drops and not call.tools:  # Thinking that is bound to tools which the call has dropped is sure to fail.
             drops = await self._progress.store.ask("HEXISTS", self._progress.batch.key("unbound"), item.number) == 1
         for target, _ in choices:
@@ -109,7 +112,7 @@ class Loading:
                 body = self._lanes[lane][item.number] = plan.request.encode()
                 self._bytes, self._count = self._bytes + len(body), self._count + 1
             return
-        raise Refusal(400, f"No target of this model can take the request. {'; '.join(unfit)}")
+        raise none_fits(unfit)
 
     def _follows(self, item: Item, call: Call, plan: Plan) -> bool:
         """Whether an earlier item will write a prefix that this one could read."""
@@ -129,7 +132,7 @@ class Loading:
         progress, batch = self._progress, self._progress.batch
         has_budget = self._bench.process.config.tenant(batch.tenant).budget_usd is not None
         if has_budget and not await progress.store.ask("HEXISTS", batch.key("holds"), item.number):
-            hold = await self._bench.budgets.hold(batch.tenant, plan, seconds=batch.expires_at - time.time())
+            hold = await self._bench.services.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
             await progress.put("holds", item.number, hold)
 
     async def _flush(self) -> None:

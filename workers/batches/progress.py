@@ -124,7 +124,7 @@ class Progress:
         while True:
             try:
                 if hold := await self.store.run(_FINISH, keys, item.number, *arguments):
-                    self.bench.budgets.settle(msgspec.msgpack.decode(hold, type=Hold), cost)
+                    self.bench.services.budgets.settle(msgspec.msgpack.decode(hold, type=Hold), cost)
                 return
             except RedisError:
                 await asyncio.sleep(0.5)

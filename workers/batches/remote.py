@@ -10,7 +10,7 @@ import aiohttp
 from shared import wire
 from shared.batches import blobs
 from shared.batches.records import DAY
-from shared.dialects import ERROR_TYPES, ROUTES, Dialect
+from shared.dialects import ROUTES, Dialect, status_of
 from shared.wire import Json
 from workers.batches.progress import Result
 from workers.pipeline.target import Target
@@ -18,7 +18,6 @@ from workers.upstream import Upstream
 
 LONGEST_RESULT_BYTES = 64 << 20
 CLOCK_SKEW_SECONDS = 60
-_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
 
 
 class Remote(ABC):
@@ -87,8 +86,8 @@ class Anthropic(Remote):
             match line["result"]:
                 case {"type": "succeeded", "message": message}:
                     yield line["custom_id"], Result("succeeded", 200, message)
-                case {"type": "errored", "error": {"error": {"type": kind}} as error}:
-                    yield line["custom_id"], Result("errored", _STATUSES.get(kind, 500), error)
+                case {"type": "errored", "error": {"error": dict() as cause} as error}:
+                    yield line["custom_id"], Result("errored", status_of(cause), error)
                 case {"type": "canceled" | "expired" as kind}:
                     yield line["custom_id"], Result(kind)
 

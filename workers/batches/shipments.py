@@ -11,7 +11,8 @@ from shared import wire
 from shared.batches.records import Item
 from shared.dialects import Dialect, Refusal, error_message
 from shared.request import Request
-from workers.attempt import MALFORMED, Attempt
+from shared.wire import MALFORMED
+from workers.attempt import Attempt
 from workers.batches.progress import Progress, Result
 from workers.batches.remote import Anthropic, OpenAI, Remote
 from workers.pipeline import address, thinking

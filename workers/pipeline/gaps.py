@@ -41,4 +41,3 @@ class Survival:
 
 
 Gaps = Mapping[Ending, Survival]
-NO_GAPS: Gaps = {"tool-call": Survival({}), "answer": Survival({}), "one-off": Survival({})}

@@ -9,7 +9,7 @@ from typing import Any
 from xxhash import xxh3_128_digest as digest
 
 from shared import wire
-from shared.dialects import HISTORY_FIELDS, Refusal
+from shared.dialects import HISTORY_FIELDS, OUTPUT_LIMIT_FIELDS, Refusal
 from shared.request import TURNS, Part, Request
 from shared.usage.record import Shape
 from workers.pipeline.blocks import (
@@ -35,7 +35,7 @@ def check(request: Request) -> None:
         raise Refusal(400, "model: a model's name is required, of at most 256 characters.")
     if not isinstance(request.get("stream"), bool | None):
         raise Refusal(400, "stream: must be true or false.")
-    for limit in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
+    for limit in OUTPUT_LIMIT_FIELDS:
         if type(request.get(limit)) not in (int, type(None)):
             raise Refusal(400, f"{limit}: must be a whole number.")
     loose = request.dialect == "responses" and isinstance(request.get(name), str | None)
@@ -92,6 +92,10 @@ class History:
     @property
     def shape(self) -> Shape:
         return "with-tools" if self.tools or self.request.get("functions") else "no-tools"
+
+    @property
+    def thinks(self) -> bool:
+        return any(turn.thinks for turn in self.turns)
 
     @property
     def tokens(self) -> int:

@@ -10,11 +10,11 @@ import xxhash
 
 from shared import wire
 from shared.dialects import HISTORY_FIELDS, Dialect, Refusal
+from shared.protocol import MAX_SEPARATORS
 from shared.request import TURNS, Part, Request
 
 MAX_DEPTH = 128
 MAX_TURNS = 100_000
-MAX_SEPARATORS = 2_000_000  # Commas and opening brackets: more than any model's context holds.
 SMALLEST_HANDLE = 4096
 
 _SPACE = re.compile(r"[ \t\r\n]*")

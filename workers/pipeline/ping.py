@@ -1,5 +1,6 @@
 """The request that renews a cache entry and asks for no output."""
 
+from shared.dialects import OUTPUT_LIMIT_FIELDS
 from shared.request import Request
 from workers.pipeline.plan import Plan
 
@@ -23,9 +24,7 @@ def ping(plan: Plan) -> Request | None:
         options = (request.get("prompt_cache_options") or {}) | {"prewarm": True}
         return request.setting(prompt_cache_options=options) if prewarms else None
     if request.dialect == "chat":
-        openai = plan.target.provider.markers.get("chat") == "prompt_cache_breakpoint"
-        limit = "max_completion_tokens" if openai or request.get("max_completion_tokens") else "max_tokens"
-        return request.without("max_tokens", "n").setting(**{limit: 1})
+        return request.without(*OUTPUT_LIMIT_FIELDS, "n").setting(**{plan.target.provider.max_tokens_field: 1})
     if _inner(request, "thinking", "type") == "enabled":
         return None  # Its budget must stay below `max_tokens`, and the cache is keyed on the budget.
     forced = _inner(request, "tool_choice", "type") in ("any", "tool") or _inner(request, "output_config", "format")

@@ -44,30 +44,28 @@ class Plan:
 
 def plan(call: Call, target: Target, choices: Choices) -> Plan:
     """Raises `Ineligible` if the target cannot express the request."""
-    provider, request, source = target.provider, call.anchored, call.history
-    dialect = dialect_for(request.dialect, provider)
+    provider = target.provider
+    dialect = dialect_for(call.envelope.dialect, provider)
     style = provider.markers.get(dialect)
+    outlook = call.outlook(target, has_long=style == "cache_control" or dialect == "responses")
+    betas = call.betas if dialect == call.envelope.dialect else ""
 
-    stored = _tools_to_restore(call, target) if choices.restore_tools else None
-    restored = tools.restore(request, stored) if stored else None
-    if restored and stored:
-        request, source = restored, History(tools.restore(source.request, stored) or restored)
-    anchored, request = request, markers.strip(request, style, source.marked)
+    given, source = _with_tools(call, target) if choices.restore_tools else (call.anchored, call.history)
+    choices = replace(choices, restore_tools=source is not call.history)
+    request = markers.strip(given, style, source.marked)
     translated = translate(request, provider, target.model, call.betas, choices.kept)
-    request, betas = translated.request, call.betas if dialect == call.envelope.dialect else ""
+    request = _asking_for_usage(_with_affinity(translated.request, call, target))
     if choices.drop_thinking and provider.binds_thinking and dialect == "messages":
         request, betas = thinking.drop_unbound(request, betas)
-    request = _asking_for_usage(_with_affinity(request, call, target))
-    unmarked = History(request) if style and _has_moved(anchored, request) else source.sent_as(request)
-    outlook = call.outlook(target, has_long=style == "cache_control" or dialect == "responses")
-    choices = replace(choices, restore_tools=restored is not None)
-    placed = Placed(unmarked.request)
+    unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
+    placed = Placed(request)
     if style and not call.envelope.action:
         through, warm = _worth_writing(call, target, unmarked, choices), call.warmth(target, source.toolset)
-        cold = not warm and not call.is_one_off and through == len(unmarked.blocks)
-        long = choices.long or _was_long(call, target) or (cold and outlook.pays_to_write_long())
-        previous = warm.written if warm else None
-        wish = Wish(style, provider.min_prefix_tokens, long and bool(outlook.long), through, previous)
+        is_cold_write = not warm and not call.is_one_off and through == len(unmarked.blocks)
+        long = choices.long or _was_long(call, target) or (is_cold_write and outlook.pays_to_write_long())
+        wish = Wish(
+            style, provider.min_prefix_tokens, long and bool(outlook.long), through, warm.written if warm else None
+        )
         placed = breakpoints.place(unmarked, wish)
 
     return Plan(
@@ -86,12 +84,24 @@ def plan(call: Call, target: Target, choices: Choices) -> Plan:
     )
 
 
+def _with_tools(call: Call, target: Target) -> tuple[Request, History]:
+    """The anchored request and the client's history, each with the conversation's tools if those are to be restored."""
+    stored = _tools_to_restore(call, target)
+    if (
+        stored
+        and (request := tools.restore(call.anchored, stored))
+        and (own := tools.restore(call.history.request, stored))
+    ):
+        return request, History(own)
+    return call.anchored, call.history
+
+
 def _tools_to_restore(call: Call, target: Target) -> bytes | None:
     if not call.tools or not call.trail or not target.provider.keeps_tools_when_off:
         return None
     warmth = call.trail.warmth.get(target.id)
     warm = warmth and warmth.toolset == call.trail.toolset and call.now < warmth.head_used_at + warmth.ttl
-    bound = target.provider.binds_thinking and any(turn.thinks for turn in call.history.turns)
+    bound = target.provider.binds_thinking and call.history.thinks
     return call.tools.get(target.account) if warm or (bound and not call.trail.drops_thinking) else None
 
 
@@ -132,20 +142,3 @@ def _asking_for_usage(request: Request) -> Request:
     if request.dialect != "chat" or not request.get("stream") or not isinstance(options, dict | None):
         return request
     return request.setting(stream_options=(options or {}) | {"include_usage": True})
-
-
-def shared_prefixes(call: Call, plan: Plan) -> list[bytes]:
-    """The large, cold prefixes that this call will write and that parallel calls could read, shortest first."""
-    source, provider = plan.source, plan.target.provider
-    if call.envelope.action or call.warmth(plan.target, source.toolset):
-        return []
-    writes_all = provider.automatic_cache and not provider.markers
-    ends = [(source.head, plan.unmarked.head), (len(source.blocks) - 1, len(plan.unmarked.blocks) - 1)]
-    ends.append((len(source.blocks), len(plan.unmarked.blocks)))
-    prefixes, covered = [], source.size(source.head) if plan.target.id in call.heads else 0
-    for end, sent_end in ends:
-        is_written = writes_all or sent_end - 1 in plan.places
-        if is_written and end >= source.head and source.size(end) - covered >= max(1, provider.min_prefix_tokens):
-            prefixes.append(source.prefix(end))
-            covered = source.size(end)
-    return prefixes

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from shared import sse, wire
-from shared.dialects import ERROR_TYPES, Dialect
+from shared.dialects import Dialect, status_of
 from shared.providers import Provider
 from shared.usage.record import Tokens
 from shared.wire import Json
@@ -24,8 +24,6 @@ _NAMED_DELTAS = re.compile(rb"(?<![^\n])(?<![^\n]\n)((?:event: [\w.]+delta(?<!me
 _CHUNKS = re.compile(rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *")).*\n\n)+)')
 DELTAS = {"messages": _NAMED_DELTAS, "chat": _CHUNKS, "responses": _NAMED_DELTAS}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
-_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
-_STATUSES |= {"rate_limit_exceeded": 429, "insufficient_quota": 429, "context_length_exceeded": 400}
 
 
 class _Counts(NamedTuple):
@@ -67,7 +65,7 @@ class Reading:
         kind = payload.get("type")
         error = _at(payload, "response.error") if kind == "response.failed" else payload.get("error")
         if error or kind in ("error", "response.failed"):
-            self.error = _status_of(error if isinstance(error, dict) else payload)
+            self.error = status_of(error if isinstance(error, dict) else payload)
         self.finished = self.error is not None or kind in _LAST_EVENTS
         self.only_usage = payload.get("choices") == [] and bool(payload.get("usage"))
         self.whole(payload.get("message") or payload.get("response") or payload)
@@ -141,10 +139,3 @@ def _at(value: Any, path: str) -> Any:
         else:
             return None
     return value
-
-
-def _status_of(error: Json) -> int:
-    code = error.get("code")
-    if type(code) is int and 400 <= code < 600:
-        return code
-    return _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type"))) or 500

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from shared.dialects import Refusal
 from shared.request import Part
 from workers.pipeline.call import Call
 from workers.pipeline.target import Target
@@ -39,6 +40,10 @@ def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collecti
     first, *rest = sorted(fitting, key=lambda target: target.id in cooling)
     reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
     return [Choice(first, reason), *(Choice(target, "failover") for target in rest)]
+
+
+def none_fits(reasons: list[str]) -> Refusal:
+    return Refusal(400, f"No target of this model can take the request. {'; '.join(reasons)}")
 
 
 def expected_cost(call: Call, target: Target) -> float:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shared import keys
 from shared.config import Config
-from shared.dialects import Refusal
+from shared.dialects import OUTPUT_LIMIT_FIELDS, Refusal
 from shared.store import Script, Store
 from workers.pipeline.plan import Plan
 
@@ -108,7 +108,7 @@ def _worst_case(plan: Plan, output_tokens: int | None) -> float | None:
     if not (rates := plan.target.rates(prompt)):
         return None
     if output_tokens is None:
-        limits = map(request.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+        limits = map(request.get, OUTPUT_LIMIT_FIELDS)
         choices = request.get("n") if type(request.get("n")) is int else 1
         output_tokens = min(10**9, max(1, choices) * max(0, next(filter(None, limits), ASSUMED_OUTPUT_TOKENS)))
     return prompt * max(rates.input, rates.write_long if plan.long else rates.write) + output_tokens * rates.output

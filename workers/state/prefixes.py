@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from shared import keys
 from shared.store import Store
 from workers.pipeline.call import Call
+from workers.pipeline.fan_out import shared_prefixes
 from workers.pipeline.history import History
-from workers.pipeline.plan import Plan, shared_prefixes
+from workers.pipeline.plan import Plan
 from workers.pipeline.target import Target
 
 POLL_SECONDS = 0.025

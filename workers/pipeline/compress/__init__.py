@@ -4,15 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shared.read_tools import DEFAULT_READ_TOOLS
-
 from .dedupe import dedupe
 from .lines import clean_terminal, fold_paths, fold_repeats
 from .notes import NOTE, VERBATIM
 from .records import shrink_json
 from .source import Source
 
-__all__ = ["DEFAULT_READ_TOOLS", "Shrunk", "Source", "compress"]
+__all__ = ["Shrunk", "Source", "compress"]
 
 MAX_SIZE = 250_000  # A larger result is left alone, so that it cannot hold up a worker's other calls.
 

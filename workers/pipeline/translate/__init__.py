@@ -12,13 +12,13 @@ from shared import sse
 from shared.dialects import Dialect, Refusal, error_event
 from shared.providers import Provider
 from shared.request import Request
-from shared.wire import Json
+from shared.wire import MALFORMED, Json
 from workers.pipeline.translate import fit, request_to_chat, request_to_messages, settings
 from workers.pipeline.translate.echo import identify, reply_identity
 from workers.pipeline.translate.errors import ReplyFailed, translate_error
 from workers.pipeline.translate.reply_to_chat import ChatReply
 from workers.pipeline.translate.reply_to_messages import MessagesReply
-from workers.pipeline.translate.rules import MALFORMED, Ineligible, rules_for
+from workers.pipeline.translate.rules import Ineligible, rules_for
 
 __all__ = [
     "Ineligible",

@@ -1,4 +1,4 @@
-"""How a target's reasoning finds its way back: in a thinking block that Kedge signs, or kept in the ledger."""
+"""How a target's reasoning finds its way back: in a thinking block that Kedge signs, or kept in Redis."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -4,14 +4,9 @@ import re
 from typing import Any
 
 from shared import wire
-from shared.dialects import ERROR_TYPES, Dialect, Refusal
+from shared.dialects import Dialect, Refusal, status_of
 
 MAX_MESSAGE_CHARACTERS = 4000
-_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()} | {
-    "context_length_exceeded": 400,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-}
 _CODES = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
 _OVERFLOW = re.compile(
     r"context_length_exceeded|(prompt|input) is too long|maximum context length|range of input length"
@@ -34,8 +29,7 @@ class ReplyFailed(Exception):
         self.message = (message if isinstance(message, str) else wire.dumps_text(message))[:MAX_MESSAGE_CHARACTERS]
         code = error.get("code")
         self.code = code if isinstance(code, str) else None
-        numbered = code if isinstance(code, int) and 400 <= code < 600 else None
-        self.status = status or numbered or _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type")), 500)
+        self.status = status or status_of(error)
 
     def worded_for(self, client: Dialect) -> Refusal:
         if self.status == 429 or not _OVERFLOW.search(f"{self.code} {self.message}"):

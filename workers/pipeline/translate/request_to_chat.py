@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shared import wire
 from shared.request import TURNS, Part, Request
-from shared.wire import Json
+from shared.wire import MALFORMED, Json
 from workers.pipeline.translate import echo, fit
-from workers.pipeline.translate.rules import MALFORMED, Ineligible, Rules, blocks, located, reading, text
+from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _TOOL_KEYS = {"type", "name", "description", "input_schema", "cache_control"}
 _TOOL_CHANGES = {"tool_reference": "now", "tool_addition": "now", "tool_removal": "no longer"}
@@ -43,7 +43,7 @@ def convert(
             dropped += left_out
     except (Ineligible, *MALFORMED) as fault:
         raise located(fault, f"messages[{index}]") from None
-    fields = {"model": TURNS, "messages": TURNS}
+    fields = {"model": TURNS, "messages": TURNS}  # Only to keep the place of `model`, which is set later.
     if request.get("tools"):
         fields["tools"], left_out = request.fields["tools"].derive(_tools, rules)
         dropped += left_out

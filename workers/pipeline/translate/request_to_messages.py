@@ -6,10 +6,10 @@ from typing import Any
 
 from shared import wire
 from shared.request import TURNS, Part, Request
-from shared.wire import Json
+from shared.wire import MALFORMED, Json
 from workers.pipeline.translate import echo
 from workers.pipeline.translate.request_to_chat import reminder
-from workers.pipeline.translate.rules import MALFORMED, Ineligible, Rules, blocks, located, reading, text
+from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
@@ -50,7 +50,7 @@ def convert(
         messages.append(_together(results))
     if not messages:
         raise Ineligible("messages holds no user turn, which Messages requires")
-    fields = {"model": TURNS}
+    fields = {"model": TURNS}  # Only to keep the place of `model`, which is set later.
     if request.get("tools"):
         fields["tools"], left_out = request.fields["tools"].derive(_tools, rules)
         dropped += left_out

@@ -10,9 +10,7 @@ from typing import Any
 from shared import wire
 from shared.dialects import Dialect, Refusal
 from shared.providers import Feature, Provider
-
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-"""What reading JSON of the wrong shape raises."""
+from shared.wire import MALFORMED
 
 
 class Ineligible(Exception):

@@ -1,0 +1,52 @@
+"""Turns a target's reply into the one that its client expects."""
+
+from shared import sse, wire
+from workers.pipeline.call import Call
+from workers.pipeline.plan import Plan
+from workers.pipeline.replies import DELTAS
+from workers.pipeline.text_only import TextOnly
+from workers.pipeline.translate import Reply
+
+
+class Rewriter:
+    def __init__(self, call: Call, plan: Plan) -> None:
+        request, target, self._dialect = call.history.request, plan.target, plan.request.dialect
+        asked, translates = request.get("model"), self._dialect != request.dialect
+        self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
+        self.translation = Reply(request, target.provider, asked, int(call.now)) if translates else None
+        # Claude Code drops the thinking of a reply that names another model than it asked for, and so loses the cache.
+        self._alias = asked if not translates and self._dialect == "messages" and asked != target.model else None
+        options = request.get("stream_options")
+        self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
+
+    @property
+    def awaits_text(self) -> bool:
+        """The reply is being held, since tools were restored and it has had no text yet."""
+        return self._text_only is not None and not self._text_only.spoke
+
+    @property
+    def failed(self) -> bool:
+        """Translation has had to end the stream with an error."""
+        return self.translation is not None and self.translation.failed
+
+    def reader(self) -> sse.Reader:
+        return sse.Reader(None if self._text_only or self.translation else DELTAS[self._dialect])
+
+    def feed(self, event: sse.Event, *, only_usage: bool) -> list[sse.Event]:
+        if only_usage and self._hides_usage:
+            return []
+        if self._alias and event.name == "message_start":
+            start = wire.loads(event.data)
+            event = sse.named(start | {"message": start["message"] | {"model": self._alias}})
+        events = self._text_only.feed(event) if self._text_only else [event]
+        return [out for event in events for out in self.translation.feed(event)] if self.translation else events
+
+    def whole(self, reply: wire.Json, body: bytes) -> bytes:
+        """`body` is the reply as it came, which is kept where nothing changes."""
+        if self._text_only:
+            reply = self._text_only.whole(reply)
+        if self.translation:
+            reply = self.translation.whole(reply)
+        if self._alias:
+            reply = reply | {"model": self._alias}
+        return wire.dumps(reply) if self._text_only or self.translation or self._alias else body
