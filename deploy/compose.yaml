@@ -49,7 +49,7 @@ services:
     command:
       - bash
       - -c
-      - exec redis-server - < <(printf '%s\n' "requirepass $$REDISCLI_AUTH" 'appendonly yes' 'save ""' 'maxmemory 1gb' 'maxmemory-policy noeviction')
+      - exec redis-server - < <(printf '%s\n' "requirepass $$REDISCLI_AUTH" 'appendonly yes' 'save ""' 'maxmemory 1gb' 'maxmemory-policy noeviction' 'client-output-buffer-limit pubsub 512mb 0 0')
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
     volumes:

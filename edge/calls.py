@@ -53,6 +53,7 @@ class Calls:
         app.router.add_post("/v1/messages/count_tokens", partial(self._call, "count_tokens"))
         app.router.add_post("/v1/responses/compact", partial(self._call, "compact"))
         app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{name:.+}", self._model)
 
     async def _call(self, action: str, request: web.Request) -> web.StreamResponse:
         envelope, began = envelope_of(request, dialect_of(request), action), time.monotonic()
@@ -83,11 +84,19 @@ class Calls:
             return await self._call("models", request)
         names = [name for name in dict.fromkeys([*config.models, *tenant.models]) if "*" not in name]
         names = list(filter(tenant.allows, names))
-        facts = {"type": "model", "object": "model", "owned_by": "kedge", "created": 0}
-        facts |= {"created_at": "1970-01-01T00:00:00Z"}
         page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
-        models = [{"id": name, "display_name": name} | facts for name in names]
-        return web.json_response({"object": "list", "data": models} | page)
+        return web.json_response({"object": "list", "data": list(map(_model_entry, names))} | page)
+
+    async def _model(self, request: web.Request) -> web.Response:
+        name, config = request.match_info["name"], self._process.config
+        if name not in config.models or not config.tenant(request[CALLER].tenant).allows(name):
+            raise Refusal(404, "Kedge describes only the models that its config lists for you.")
+        return web.json_response(_model_entry(name))
+
+
+def _model_entry(name: str) -> dict[str, str | int]:
+    anthropic = {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    return {"id": name, "object": "model", "owned_by": "kedge", "created": 0, **anthropic}
 
 
 async def _decline_websocket(request: web.Request) -> web.Response:

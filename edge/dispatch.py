@@ -99,7 +99,8 @@ class Dispatcher:
             except TimeoutError:
                 return None
         frame = call.frames.popleft()
-        while call.frames and len(frame.data) < protocol.WINDOW_BYTES // 4:  # Those that are here go in one write.
+        # Those that are here go in one write, up to any that has a status of its own.
+        while call.frames and not call.frames[0].status and len(frame.data) < protocol.WINDOW_BYTES // 4:
             following = call.frames.popleft()
             frame.data, frame.last = frame.data + following.data, following.last
         call.taken += len(frame.data)

@@ -48,6 +48,7 @@ class PrivateRedis:
             "appendonly": "yes",
             "save": "",
             "maxmemory-policy": "noeviction",
+            "client-output-buffer-limit": "pubsub 512mb 0 0",  # The default 32 MB is a few hundred replies at once.
         }
         return [self.program, *(word for name, value in settings.items() for word in (f"--{name}", str(value)))]
 

@@ -54,7 +54,8 @@ def dialect_of(request: web.Request) -> Dialect:
     for dialect, route in ROUTES.items():
         if request.path.startswith(route):
             return dialect
-    return "messages" if "anthropic-version" in request.headers else "chat"
+    sent_by_anthropic_client = "anthropic-version" in request.headers or "x-api-key" in request.headers
+    return "messages" if sent_by_anthropic_client else "chat"
 
 
 def application(config: Config) -> web.Application:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 
 from shared import sse, wire
-from shared.dialects import Refusal, error_event, error_message
+from shared.dialects import Refusal, error_event, error_message, status_of
 from shared.usage.record import Outcome, Tokens
 from workers.keep_warm import KeepWarm
 from workers.meter import Ended, record_of
@@ -56,6 +56,7 @@ class Attempt:
         services, plan = self._services, self._plan
         try:
             await services.prefixes.take_turn(self._call, plan, patience, self._leading)
+            sink.confirm()
             self.hold = await services.budgets.hold(self._call.envelope.tenant, plan)
             await self._exchange(sink, reason, keep_warm)
         finally:
@@ -64,7 +65,6 @@ class Attempt:
     async def _exchange(self, sink: Sink, reason: str, keep_warm: KeepWarm) -> None:
         plan, body = self._plan, self._plan.request.encode()
         self.began = self._services.clock()
-        self._services.store.flush()  # The edge must hear that the call has started before a provider does.
         try:
             async with self._services.upstream.open(self._dialect, plan.url, plan.headers, body) as answer:
                 self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)
@@ -97,7 +97,7 @@ class Attempt:
         except wire.MALFORMED:
             raise Failure.of(self._dialect, 502, "The provider's reply is not valid in its dialect.") from None
         except Refusal as refusal:
-            raise Failure.of(self._dialect, refusal.status, refusal.message) from None
+            raise Failure(refusal.status, refusal.body(self._dialect), answer.headers) from None
         if self._rewriter.awaits_text:
             raise Wordless
         return ending
@@ -105,6 +105,8 @@ class Attempt:
     def whole(self, body: bytes) -> bytes:
         """Read a reply that was not streamed, and give it as the client should get it."""
         reply = wire.loads(body)
+        if (error := reply.get("error")) and "output" not in reply:  # Some servers send their errors with a 200.
+            raise Refusal(status_of(error) if isinstance(error, dict) else 502, error_message(body))
         self.reading.whole(reply)
         self._begin()
         return self._rewriter.whole(reply, body)
@@ -120,7 +122,7 @@ class Attempt:
                 if not begun and event.name != "ping":
                     begun = True
                     self._begin()
-                if begun:
+                if begun and (event != sse.DONE or self._dialect == "chat"):
                     passed += self._rewriter.feed(event, only_usage=reading.only_usage)
                 if reading.finished or self._rewriter.failed:
                     return b"".join([event.encode() for event in passed])

@@ -57,6 +57,9 @@ class Line:
         self._post.send(self.ticket.edge, Started(self.ticket.call, self._post.name, stream))
         self._post.flush()
 
+    def confirm(self) -> None:
+        self._store.flush()  # The edge must hear that the call has started before a provider does.
+
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         step = protocol.WINDOW_BYTES // 4
         for start in range(0, len(data) or 1, step):

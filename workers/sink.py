@@ -1,9 +1,10 @@
 """Where a call's reply goes: to an edge, or into memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from shared.dialects import Dialect, Refusal
+from shared.dialects import Dialect, Refusal, unavailable
 
 JSON = {"content-type": "application/json"}
 
@@ -11,6 +12,9 @@ JSON = {"content-type": "application/json"}
 class Sink(Protocol):
     def started(self, stream: bool) -> None:
         """The request is sound, and a provider may be called."""
+
+    def confirm(self) -> None:
+        """Asked just before each request to a provider, which may come after a wait. Raises `Refusal` to stop it."""
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         """The next part of the reply. The first has the status and headers."""
@@ -21,9 +25,14 @@ class Collected:
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
     body: bytearray = field(default_factory=bytearray)
+    is_wanted: Callable[[], bool] = field(default=lambda: True)
 
     def started(self, stream: bool) -> None:
         """Nobody waits to hear."""
+
+    def confirm(self) -> None:
+        if not self.is_wanted():
+            raise unavailable("The call is not wanted now.")
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         self.status, self.headers = self.status or status, self.headers or headers or {}

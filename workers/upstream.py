@@ -22,7 +22,7 @@ _PASSED_HEADERS = (
     *("retry-after", "x-should-retry", "request-id", "x-request-id", "x-ratelimit-"),
     *("anthropic-", "openai-", "x-codex-"),
 )
-_SPENT = (b"enforced_spend_limit_reached", b"insufficient_quota")
+_LASTING = (b"enforced_spend_limit_reached", b"insufficient_quota", b"Request too large for")
 
 
 class Failure(Exception):
@@ -32,7 +32,7 @@ class Failure(Exception):
         self.status, self.body, self.headers, self.answered = status, body, JSON | dict(headers), answered
         self.may_work_elsewhere = status in (408, 429) or status >= 500
         # A timeout has had its wait, and a spending cap does not lift.
-        hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _SPENT)
+        hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)
 
     @classmethod

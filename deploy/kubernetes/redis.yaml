@@ -21,7 +21,7 @@ spec:
           command:
             - bash
             - -c
-            - exec redis-server - < <(printf '%s\n' "requirepass $REDISCLI_AUTH" 'appendonly yes' 'save ""' 'maxmemory 1gb' 'maxmemory-policy noeviction')
+            - exec redis-server - < <(printf '%s\n' "requirepass $REDISCLI_AUTH" 'appendonly yes' 'save ""' 'maxmemory 1gb' 'maxmemory-policy noeviction' 'client-output-buffer-limit pubsub 512mb 0 0')
           env:
             - name: REDISCLI_AUTH
               valueFrom:

@@ -61,7 +61,7 @@ class MessageBatches:
     async def _results(self, request: web.Request) -> web.StreamResponse:
         batch = await self._ended(request)
         parts = [blobs.read(self._desk.store, batch.key(part), at_once=100) for part in ("output", "errors")]
-        return await self._desk.download(request, *parts)
+        return await self._desk.download(request, batch.output_bytes + batch.errors_bytes, *parts)
 
     async def _ended(self, request: web.Request) -> Batch:
         batch = await self._desk.named(request, Batch, MESSAGE_BATCH)

@@ -104,16 +104,16 @@ class Desk:
         await self.store.run(_CANCEL, [batch.key(), jobs.QUEUE], time.time(), batch.id)
         return await self.named(request, Batch, prefix)
 
-    async def download(self, request: web.Request, *sources: AsyncIterator[bytes]) -> web.StreamResponse:
+    async def download(self, request: web.Request, size: int, *sources: AsyncIterator[bytes]) -> web.StreamResponse:
         response = web.StreamResponse(headers={"content-type": "application/x-jsonl"})
         await response.prepare(request)
-        try:
+        with contextlib.suppress(RedisError, TimeoutError, ConnectionError):
             for source in sources:
                 async for chunk in source:
                     await asyncio.wait_for(response.write(chunk), self.process.config.limits.slow_client_seconds)
-        except (RedisError, TimeoutError, ConnectionError):
-            if request.transport:
-                request.transport.abort()  # A normal end would pass half a file off as the whole.
+                    size -= len(chunk)
+        if size > 0 and request.transport:  # It may have been deleted meanwhile.
+            request.transport.abort()  # A normal end would pass half a file off as the whole.
         return response
 
     def progress(self, batch: Batch) -> Json:

@@ -102,7 +102,7 @@ class Files:
     async def _content(self, request: web.Request) -> web.StreamResponse:
         file = await self._desk.named(request, File, FILE)
         at_once = 1 if file.purpose == "batch" else 100  # In an output file, a chunk is one line.
-        return await self._desk.download(request, blobs.read(self._desk.store, file.key("content"), at_once))
+        return await self._desk.download(request, file.size, blobs.read(self._desk.store, file.key("content"), at_once))
 
 
 class Batches:

@@ -1,5 +1,6 @@
 """What the provider is sent, and what it costs."""
 
+import asyncio
 import json
 import time
 
@@ -134,3 +135,29 @@ async def test_a_batch_spends_a_budget_and_no_more(team, model, tenant, affordab
     assert batch.kedge["cost_usd"] <= 0.01
     assert {result.error.error.type for result in results.values() if result.type == "errored"} == {"rate_limit_error"}
     assert batch.request_counts.succeeded == len(team.provider.calls) == affordable
+
+
+async def test_a_cancel_stops_the_items_that_wait_for_a_shared_prefix(team):
+    team.provider.script.append(Reply("First.", delay=3))
+    batch = await team.batches().create(requests=requests("fleet", 12, system=long_prompt("cancelling")))
+    await until(lambda: team.provider.calls)
+    await team.batches().cancel(batch.id)
+    batch, _ = await team.ended(batch)
+    assert (batch.request_counts.canceled, len(team.provider.calls)) == (11, 1)
+
+
+async def test_a_429_pauses_the_items_that_wait_for_a_shared_prefix(team):
+    team.provider.script.append(Reply(status=429, delay=0.2, headers={"retry-after": "50"}))
+    batch = await team.batches().create(requests=requests("fleet", 12, system=long_prompt("pausing")))
+    await until(lambda: team.provider.calls)
+    await asyncio.sleep(0.6)
+    await team.batches().cancel(batch.id)
+    await team.ended(batch)
+    assert len(team.provider.calls) == 1
+
+
+async def test_a_result_is_one_line_to_splitlines_too(team):
+    team.provider.script.append(Reply("a\u2028b\x85c"))
+    batch, lines = await team.file_ended(await team.submit_file(openai_lines([ask("fleet", "Hi")])))
+    assert len((await team.openai().files.content(batch.output_file_id)).text.splitlines()) == 1
+    assert lines["r0"]["response"]["body"]["choices"][0]["message"]["content"] == "a\u2028b\x85c"

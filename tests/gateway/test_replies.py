@@ -1,4 +1,8 @@
+import contextlib
+
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from shared import sse
 from shared.config import Config
@@ -35,3 +39,36 @@ async def test_passing_runs_of_deltas_unread_changes_neither_the_stream_nor_its_
 
     assert results[0] == results[1] and (results[0][0], *results[0][3:]) == (stream, True, True)
     assert any(isinstance(event, sse.Run) for event in events)
+
+
+async def answering(bench, stack, body, content_type):
+    """A provider that gives these bytes to every call."""
+
+    async def answer(_):
+        return web.Response(body=body, content_type=content_type)
+
+    app = web.Application()
+    app.router.add_post("/v1/messages", answer)
+    server = await stack.enter_async_context(TestServer(app))
+    odd = f'[providers.odd]\npreset = "anthropic"\nbase_url = "{server.make_url("")}"\n[failover]\nretries = 0\n'
+    bench.worker(odd + '[models.odd]\ntargets = [{ provider = "odd", model = "odd" }]')
+
+
+async def test_a_cut_stream_that_a_proxy_closed_with_done_ends_in_an_error(bench):
+    stream = sse.named({"type": "message_start", "message": {}}).encode() + sse.DONE.encode()
+    async with contextlib.AsyncExitStack() as stack:
+        await answering(bench, stack, stream, "text/event-stream")
+        answer = await bench.send(Talk(model="odd").body(stream=True))
+
+    assert [event["type"] for event in answer.events] == ["message_start", "error"]
+    assert sse.DONE.data not in answer.body
+
+
+async def test_an_error_sent_with_a_200_is_an_error(bench):
+    async with contextlib.AsyncExitStack() as stack:
+        await answering(
+            bench, stack, b'{"error": {"type": "overloaded_error", "message": "Busy."}}', "application/json"
+        )
+        answer = await bench.post(Talk(model="odd"))
+
+    assert (answer.status, answer.json["error"]["message"], (await bench.last()).outcome) == (529, "Busy.", "failed")

@@ -146,3 +146,9 @@ async def test_bad_input_gets_an_error_in_the_callers_dialect(provider, http, di
         [],
     )
     assert error["error"]["message"]
+
+
+async def test_a_key_in_anthropics_header_is_never_taken_for_openais(fleet, http):
+    response = await http.get("/v1/models/unlisted", headers={"x-api-key": "dummy"})
+
+    assert (response.status, (await response.json())["type"]) == (404, "error")

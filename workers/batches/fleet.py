@@ -28,6 +28,7 @@ class FleetRun:
         self._most = self._bench.process.config.batches.concurrency
         self._width, self._calls, self._resume_at = float(self._most), 0, 0.0  # Calls allowed at once, and running.
         self._door, self._call_ended = asyncio.Lock(), asyncio.Event()
+        self._successes = 0
 
     async def run(self, numbers: Collection[int]) -> None:
         sizes: dict[asyncio.Task[None], int] = {}
@@ -45,6 +46,7 @@ class FleetRun:
 
     async def _run_item(self, item: Item) -> None:
         progress, dialect, tries, faults = self._progress, self._progress.batch.dialect, 0, 0
+        successes = self._successes
         try:
             envelope, body = progress.request(item)
         except Refusal as refusal:
@@ -54,22 +56,26 @@ class FleetRun:
             while await self._enter():
                 before, reply = len(records), await self._call(envelope, body)
                 failure = Failure(reply.status, bytes(reply.body), reply.headers)
-                is_ours = len(records) == before and reply.status in (429, 503)  # The budget is held, or Redis is away.
+                is_ours = len(records) == before and reply.status in (429, 503)  # No provider was called.
                 faults += reply.status not in SLOW_DOWN and not is_ours
                 if not failure.may_work_again or faults == MOST_FAULTS:
+                    self._successes += 1
                     self._width = min(self._most, self._width + 1 / self._width)
                     await progress.finish(item, Result.of(dialect, reply.status, failure.body), records)
                     return
                 wait = FIRST_WAIT_SECONDS * 2 ** min(tries, 8) * random.uniform(0.75, 1.25)
                 wait = min(wait, 1) if is_ours else failure.retry_after or wait
                 tries, until = tries + 1, time.monotonic() + min(wait, LONGEST_WAIT_SECONDS)
-                if reply.status in SLOW_DOWN:
+                if reply.status in SLOW_DOWN and (tries <= MOST_FAULTS or self._successes == successes):
                     self._width, self._resume_at = max(1, self._width / 2), max(self._resume_at, until)
+                successes = self._successes  # One item that is always refused, while others pass, must not stop them.
                 await self._rest(until)
 
     async def _call(self, envelope: Envelope, body: bytes) -> Collected:
         try:
-            await self._bench.gateway.answer(envelope, body, reply := Collected(), self._patience)
+            # An item can wait long for a shared prefix, and the batch be cancelled or paused meanwhile.
+            reply = Collected(is_wanted=lambda: self._progress.may_send and time.monotonic() >= self._resume_at)
+            await self._bench.gateway.answer(envelope, body, reply, self._patience)
         finally:
             self._calls -= 1
             self._call_ended.set()

@@ -164,7 +164,7 @@ class Progress:
         entry: wire.Json = {"custom_id": item.custom_id}
         if self.batch.dialect == "messages":
             detail = {"message" if result.kind == "succeeded" else "error": result.body} if result.status else {}
-            return wire.dumps(entry | {"result": {"type": result.kind} | detail}) + b"\n"
+            return _one_line(entry | {"result": {"type": result.kind} | detail})
         name = self.name(item.number)
         entry |= {"id": name, "response": None, "error": None}
         if result.status:
@@ -172,4 +172,12 @@ class Progress:
         else:
             code, fate = _UNRUN[result.kind]
             entry["error"] = {"code": code, "message": f"The batch {fate} before this request ran."}
-        return wire.dumps(entry) + b"\n"
+        return _one_line(entry)
+
+
+def _one_line(entry: wire.Json) -> bytes:
+    """JSON allows these three raw, but `str.splitlines` ends a line at each."""
+    line = wire.dumps(entry)
+    for character in "\x85\u2028\u2029":
+        line = line.replace(character.encode(), b"\\u%04x" % ord(character))
+    return line + b"\n"

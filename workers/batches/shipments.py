@@ -97,10 +97,12 @@ class Shipments:
             log.warning("batch not followed", id=self._batch.id, target=shipment.lane.target, status=failure.status)
             if self._progress.closing and not shipment.ids:  # A provider that was never reached cannot hold up the end.
                 await self._forget(shipment)
-            elif failure.status == 404 and shipment.ids:
+            elif shipment.ids and (failure.status == 404 or (self._progress.closing and not failure.may_work_again)):
                 await self._close(shipment, set(shipment.numbers), self._refused(shipment.lane, failure))
         except (Refusal, *MALFORMED):  # The config no longer has its target, or the provider's answer is not sound.
             log.exception("batch not followed", id=self._batch.id, target=shipment.lane.target)
+            if self._progress.closing:
+                await self._forget(shipment)
 
     async def _follow(self, shipment: Shipment, remote: Remote) -> None:
         progress = self._progress
@@ -148,6 +150,8 @@ class Shipments:
                 result = self._for_client(lane, status, attempt.whole(body) if status < 300 else body)
             except MALFORMED:
                 result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
+            except Refusal as refusal:
+                result = Result.error(self._batch.dialect, refusal.status, refusal.message)
             attempt.settle("ok" if result.kind == "succeeded" else "failed")
             if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
                 return await progress.put("unbound", item.number, True)  # It goes again, in the next shipment.

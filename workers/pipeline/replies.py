@@ -54,7 +54,7 @@ class Reading:
         if isinstance(event, sse.Run) or event.name.endswith((".delta", "_block_delta", "_block_start", "_block_stop")):
             return
         if event.data.strip() == sse.DONE.data:
-            self.finished = True
+            self.finished = self._dialect == "chat"  # Proxies add it to the other dialects, even to a cut stream.
             return
         try:
             payload = wire.loads(event.data)
