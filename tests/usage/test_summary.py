@@ -88,6 +88,7 @@ def test_days_and_hours_follow_the_time_zone_through_a_clock_change():
     assert rows[layout.table("default", date(2026, 11, 1), "hour")] == hours
 
 
+@pytest.mark.real_redis  # It weighs Redis's own encoding.
 async def test_storage_is_bounded_and_every_grouping_still_has_the_right_total(redis_url):
     draw = random.Random(1).randrange
     records = [
