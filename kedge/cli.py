@@ -1,5 +1,6 @@
 """The `kedge` command. Each subcommand is imported only when it runs, so that no process holds another's code."""
 
+import gc
 import pkgutil
 
 import click
@@ -23,6 +24,8 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # At Python's own threshold, collections take a fifth of start-up, then walk histories every few calls.
+        gc.set_threshold(20_000, 10, 100)
         return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 
 

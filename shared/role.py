@@ -44,7 +44,6 @@ def run(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, 
         raise ConfigError(f"--host {launch.host} needs client keys, or anyone could use it: run `kedge key new`")
     logs.as_json(role)
     gc.freeze()  # Collections need not walk the imported modules again and again.
-    gc.set_threshold(20_000, 10, 100)  # Nor remembered histories, which hold no cycles, every few calls.
     uvloop.run(_main(role, serve, config, launch))
 
 

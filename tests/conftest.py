@@ -1,6 +1,7 @@
 """What every test can take: an empty Redis, or a running fleet and its simulated provider."""
 
 import contextlib
+import gc
 import os
 import re
 
@@ -14,6 +15,8 @@ from tests.fleet import REDIS_SERVER, SIMULATED, Fleet, lone_redis
 OUTSIDE = re.compile(r"^(ANTHROPIC|OPENAI|KEDGE)_|_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)$|^(PORT|REDIS_URL)$", re.I)
 for name in list(filter(OUTSIDE.search, os.environ)):
     del os.environ[name]
+
+gc.set_threshold(20_000, 10, 100)  # Or collections walk the SDKs' thousands of classes again and again.
 
 settings.register_profile(
     "kedge", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

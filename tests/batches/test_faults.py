@@ -64,7 +64,7 @@ async def test_every_item_has_one_result_after_workers_and_redis_are_killed(flee
 
 
 async def test_on_fakeredis_with_no_secret_a_batch_warns_and_expires():
-    config = CONFIG.replace("concurrency = 8", "concurrency = 1, window_hours = 0.0005")
+    config = CONFIG.replace("concurrency = 8", "concurrency = 1, window_hours = 0.001")
     config = config.replace("\nopenai.", '\nanthropic.api_key = "configured"\nopenai.')
     async with Fleet(config, aggregators=0, volatile=True, env={"KEDGE_SECRET": ""}) as fleet, Team(fleet) as team:
         team.remote.paused, team.provider.respond = True, lambda _: Reply("Slow.", delay=0.3)
