@@ -44,9 +44,9 @@ def extends(later, earlier):
 class Talk:
     """Steps are ("user", text), ("answer", text), ("think", text, signature) and ("tool", id, name, result)."""
 
-    def __init__(self, dialect="messages", model=None, system=None):
+    def __init__(self, dialect="messages", model=None, system=None, tag=None):
         self.dialect, self.model = dialect, model or (CLAUDE if dialect == "messages" else "gpt-5.5")
-        self.tag = uuid.uuid4().hex[:8]
+        self.tag = tag or uuid.uuid4().hex[:8]  # Give one where a run must repeat.
         self.system = system or f"{self.tag} {words('system', 1500)}"
         self.tools = ["query", "Read"]
         self.steps = [("user", f"Look into case {self.tag}.")]

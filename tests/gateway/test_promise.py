@@ -1,14 +1,64 @@
-"""Random histories, forks, settings, clients and worker orders: what was sent is sent again."""
+"""Random histories, forks, settings, clients, workers and failures: what was sent is sent again, and means the same."""
 
 import random
+from typing import NamedTuple
 
 import pytest
 
-from shared.simulator import Model
-from tests.gateway.conftest import CHEAP
-from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, table, words
+from shared.simulator import Model, Reply
+from tests.gateway.received import result_sizes, understood
+from tests.gateway.talk import CLAUDE, MARKER, Talk, extends, lifetimes, table, words
 
+PAIRS = [  # The client's dialect, and the target's.
+    ("messages", "messages"),
+    ("messages", "chat"),
+    ("chat", "messages"),
+    ("chat", "chat"),
+    ("responses", "responses"),
+]
 LEVELS = ["off", "safe", "dedupe"]
+ACCOUNTS = ["first", "second"]
+CALLS = 16
+WARM_SECONDS = 300
+
+
+class Host(NamedTuple):
+    simulator: str
+    preset: str
+    base_url: str
+    path: str
+    model: str
+    caching: str
+
+
+HOSTS = {  # By the target's dialect. Seeds take them in turn.
+    "messages": [Host("anthropic", "anthropic", "ANTHROPIC", "/v1/messages", CLAUDE, "markers")],
+    "chat": [
+        Host("cheap", "fireworks", "CHEAP/v1", "/chat/completions", "small", "automatic"),
+        Host("openai", "openai", "OPENAI/v1", "/chat/completions", "gpt-5.6", "explicit"),
+    ],
+    "responses": [
+        Host("openai", "openai", "OPENAI/v1", "/responses", "gpt-5.5", "automatic"),
+        Host("openai", "openai", "OPENAI/v1", "/responses", "gpt-5.6", "explicit"),
+    ],
+}
+
+
+class Served(NamedTuple):
+    call: object
+    at: float
+
+
+def config(host, dialect, level):
+    """Two targets, each with its own cache. Cooldowns outlast the test, so real time decides no route."""
+    providers = [
+        f'[providers.{account}]\npreset = "{host.preset}"\nbase_url = "{host.base_url}"\n'
+        f'api_key = "{account}"\ndialects = {{ {dialect} = "{host.path}" }}'
+        for account in ACCOUNTS
+    ]
+    targets = ", ".join(f'{{ provider = "{account}", model = "{host.model}" }}' for account in ACCOUNTS)
+    lines = [f'[compression]\nlevel = "{level}"', "[failover]\ncooldown_seconds = 3600"]
+    return "\n".join([*providers, *lines, f"[models]\nagent.targets = [{targets}]"])
 
 
 def grow(talk, draw):
@@ -29,40 +79,55 @@ def grow(talk, draw):
 
 def dress(talk, draw):
     """The same history, as one client or another would put it."""
+    stream = draw.random() < 0.5
     if talk.dialect != "messages":
-        return talk.body(stream=draw.random() < 0.5)
+        return talk.body(stream=stream)
     marker = draw.choice([MARKER, MARKER | {"ttl": "1h"}])
     body = draw.choice([talk.body(), talk.marked(marker), talk.body(cache_control=marker)])
     if draw.random() < 0.3:
         body["tools"][-1]["cache_control"] = MARKER | {"ttl": "1h"}
-    return body
+    return body | {"stream": stream}
 
 
-@pytest.mark.parametrize("seed", range(12))
-async def test_each_request_extends_the_one_before_within_the_rules_for_markers(bench, seed):
-    draw, dialect = random.Random(seed), DIALECTS[seed % 3]
-    model = draw.choice(["gpt-5.5", "gpt-5.6"] if dialect == "responses" else [CLAUDE, "small"])
-    provider = {CLAUDE: bench.anthropic, "small": bench.cheap}.get(model, bench.openai)
-    bench.openai.model = Model("explicit" if model == "gpt-5.6" else "automatic", lifetimes=(1800, 43200))
-    routes = (
-        f'[models]\nsmall.targets = [{CHEAP}]\n{CLAUDE}.targets = [{{ provider = "anthropic", model = "{CLAUDE}" }}]\n'
-    )
-    workers = [bench.worker(f'{routes}[compression]\nlevel = "{level}"') for level in LEVELS]
-    branches = [(Talk(dialect, model), None)]
-    for _ in range(14):
-        talk, before = draw.choice(branches[-2:])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("client", "target"), PAIRS)
+async def test_each_request_says_all_that_the_client_said_and_extends_its_targets_last(bench, client, target, seed):
+    draw = random.Random(f"{client} {target} {seed}")
+    host = HOSTS[target][seed % len(HOSTS[target])]
+    provider = getattr(bench, host.simulator)
+    provider.model = Model(host.caching, lifetimes=(1800, 43200) if host.caching == "explicit" else (300, 3600))
+    workers = [bench.worker(config(host, target, level)) for level in LEVELS]
+    branches = [(Talk(client, "agent", tag=f"seed{seed}"), {})]  # Each with the last call that each target served.
+    shrunk_results = 0
+    warm_calls = 0
+    for _ in range(CALLS):
+        talk, served = draw.choice(branches[-2:])
         talk = talk.fork()
         grow(talk, draw)
-        await bench.wait(draw.choice([1, 1, 1, 400, 5000]))
+        await bench.wait(draw.choice([1, 1, 1, 1, 400, 5000]))
         if draw.random() < 0.1:
-            workers[0] = bench.worker(routes)  # A restart: it remembers nothing.
+            workers[0] = bench.worker(config(host, target, "safe"))  # A restart: it remembers nothing.
+        if draw.random() < 0.3:
+            provider.script.append(Reply(status=draw.choice([429, 500, 529])))
         headers = {"x-kedge-compression": draw.choice([*LEVELS, "dedupe", "dedupe"])}
+        body = dress(talk, draw)
 
-        await bench.send(dress(talk, draw), dialect, worker=draw.choice(workers), headers=headers)
+        await bench.send(body, client, worker=draw.choice(workers), headers=headers)
 
         sent = provider.calls[-1]
-        assert before is None or extends(sent, before)
+        assert sent.dialect == target
+        assert understood(target, sent.body) == understood(client, body)
         assert len(lifetimes(sent.body)) <= 4
         assert lifetimes(sent.body) == sorted(lifetimes(sent.body))  # "1h" sorts before "5m".
-        branches.append((talk, sent))
-    assert any(call.bill.read for call in provider.calls)
+        last = served.get(sent.account)
+        if last:
+            assert extends(sent, last.call)
+        if last and bench.now - last.at < WARM_SECONDS:
+            assert sent.bill.read >= last.call.bill.total
+            warm_calls += 1
+        sizes = zip(result_sizes(target, sent.body), result_sizes(client, body), strict=True)
+        shrunk_results += sum(size < original for size, original in sizes)
+        branches.append((talk, served | {sent.account: Served(sent, bench.now)}))
+    assert shrunk_results > 0
+    assert warm_calls > 0
+    assert {call.account for call in provider.calls if call.status == 200} == set(ACCOUNTS)
