@@ -16,8 +16,8 @@ import psutil
 import redis
 
 from benchmarks.chaos import tool_result
-from shared import keys
-from shared.simulator import Reply
+from kedge.simulator import Reply
+from shared.redis import keys
 from tests.fleet import REDIS_SERVER, SIMULATED, Fleet
 from tests.trust import bulk
 from tests.trust.client import Client, after_tool, edge_holds, question, send_and_never_read, until, with_tool

@@ -14,8 +14,8 @@ import time
 from collections import Counter
 
 from benchmarks.chaos_checks import Evidence, Served, Tried, reply_text, token
-from shared.access import key_hash, new_key
-from shared.simulator import Reply, prefixes
+from kedge.simulator import Reply, prefixes
+from shared.server.access import key_hash, new_key
 from tests.fleet import REDIS_SERVER, SIMULATED, Fleet
 from tests.trust.client import DIALECTS, Client, after_tool, question, until, with_tool
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shared.simulator.server import Call
+from kedge.simulator.server import Call
 from tests.trust.client import Result
 
 WHOLE = ("none", "slow")  # The faults under which the provider still gives all of its reply.

@@ -18,7 +18,7 @@ import redis
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from shared import keys
+from shared.redis import keys
 from shared.usage import layout
 from shared.usage.record import STREAM_FIELD, Cause, Miss, Record, Tokens
 from tests.fleet import Fleet, wait_for

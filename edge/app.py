@@ -6,9 +6,9 @@ from edge import batches, dashboard
 from edge.calls import Calls
 from edge.dispatch import Dispatcher
 from edge.fleet_metrics import FleetMetrics
-from shared import access, role
-from shared.protocol import AnyNote, Metrics
-from shared.role import Process
+from shared.queue.protocol import AnyNote, Metrics
+from shared.server import access, role
+from shared.server.role import Process
 from shared.usage import routes as usage
 
 

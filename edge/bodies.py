@@ -6,10 +6,10 @@ import contextlib
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from shared.allowance import Allowance
-from shared.config import Limits
+from shared.config.settings import Limits
 from shared.dialects import Refusal, not_json, unavailable
-from shared.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
+from shared.queue.allowance import Allowance
+from shared.queue.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
 
 
 class Bodies:

@@ -12,10 +12,10 @@ from edge import rate
 from edge.bodies import Bodies
 from edge.dispatch import Dispatcher, Pending
 from edge.relay import Relay
-from shared.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.dialects import ROUTES, Dialect, Refusal
-from shared.protocol import Envelope
-from shared.role import Process
+from shared.queue.protocol import Envelope
+from shared.server.access import CALLER, REQUEST_ID, dialect_of, holds_key
+from shared.server.role import Process
 
 REQUESTS = Counter("kedge_requests", "Model requests, by the status that they got.", ["tenant", "dialect", "status"])
 # These describe the connection to the edge, not the request.

@@ -12,11 +12,12 @@ import structlog
 from prometheus_client import Counter, Gauge
 from redis.exceptions import RedisError
 
-from shared import keys, protocol
 from shared.dialects import Refusal, unavailable
-from shared.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
-from shared.role import Process
-from shared.store import Script
+from shared.queue import protocol
+from shared.queue.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
+from shared.redis import keys
+from shared.redis.store import Script
+from shared.server.role import Process
 
 MOST_QUEUEINGS = 3  # A request that kills its worker must not kill them all.
 IN_FLIGHT = Gauge("kedge_edge_calls_in_flight", "Calls that this edge has queued or is relaying.")

@@ -12,10 +12,11 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from redis.exceptions import RedisError
 
-from shared import keys, metrics
-from shared.access import CALLER, Caller, own_metrics
-from shared.protocol import Metrics, Scrape
-from shared.role import Process
+from shared.queue.protocol import Metrics, Scrape
+from shared.redis import keys
+from shared.server.access import CALLER, Caller, own_metrics
+from shared.server.role import Process
+from shared.telemetry import metrics
 
 WAIT_SECONDS = 2
 QUEUE_DEPTH = Gauge("kedge_queue_depth", "Calls that wait for a worker, in the whole fleet.")

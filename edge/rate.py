@@ -1,9 +1,9 @@
 """A tenant's rate limit: a bucket of one minute's requests, which refills evenly and which all edges share."""
 
-from shared import keys
 from shared.dialects import Refusal
-from shared.role import Process
-from shared.store import Script
+from shared.redis import keys
+from shared.redis.store import Script
+from shared.server.role import Process
 
 # The key holds the time at which the bucket will be full again. Gives the milliseconds to wait, or 0.
 _TAKE = Script("""

@@ -8,10 +8,10 @@ from redis.exceptions import RedisError
 
 from edge.dispatch import Dispatcher, Pending
 from shared import dialects
-from shared.config import Limits
+from shared.config.settings import Limits
 from shared.dialects import Refusal
-from shared.protocol import WINDOW_BYTES, Frame
-from shared.store import refusal_for
+from shared.queue.protocol import WINDOW_BYTES, Frame
+from shared.redis.store import refusal_for
 
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 NOT_STREAMED = "The provider answered a request for a stream with a whole reply."

@@ -9,7 +9,7 @@ import redis
 
 from kedge import options
 from kedge.private_redis import OLDEST_VERSION
-from shared.config import Config, ConfigError, load
+from shared.config.settings import Config, ConfigError, load
 
 CONNECT_SECONDS = 2.0  # Long enough for a Redis that was started at the same moment.
 

@@ -5,8 +5,8 @@ import json
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from shared.access import key_hash, new_key
-from shared.config import Name
+from shared.config.settings import Name
+from shared.server.access import key_hash, new_key
 
 
 @click.group()

@@ -11,8 +11,8 @@ import click
 from kedge import options
 from kedge.check import check_redis, checked_config
 from kedge.ports import check_port
-from shared import role
-from shared.config import ConfigError
+from shared.config.settings import ConfigError
+from shared.server import role
 
 PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")
 

@@ -20,9 +20,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kedge.private_redis import PrivateRedis, installed_server
+from kedge.simulator.server import Simulator
 from kedge.supervisor import KEDGE, ProcessGroup
 from kedge.up import is_ready
-from shared.simulator.server import Simulator
 
 ROOT = Path(__file__).parent.parent
 REDIS_SERVER = installed_server()

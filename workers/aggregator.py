@@ -17,10 +17,11 @@ import structlog
 from aiohttp import web
 from redis.exceptions import RedisError
 
-from shared import access, keys, role
-from shared.config import Usage
-from shared.link import Command
-from shared.store import Script, Store
+from shared.config.settings import Usage
+from shared.redis import keys
+from shared.redis.link import Command
+from shared.redis.store import Script, Store
+from shared.server import access, role
 from shared.usage import layout, record, routes
 from shared.usage.rollup import Attempt, Rollup, attempt_of
 

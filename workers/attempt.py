@@ -9,17 +9,17 @@ from shared import sse, wire
 from shared.dialects import Refusal, error_event, error_message, status_of
 from shared.usage.record import Outcome, Tokens
 from workers.keep_warm import KeepWarm
-from workers.meter import Ended, record_of
+from workers.pipeline.accounting.settle import cached_tokens, next_trail
+from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
-from workers.pipeline.plan import Plan
-from workers.pipeline.replies import Reading
+from workers.pipeline.planning.plan import Plan
+from workers.pipeline.reply.reader import Reading
 from workers.pipeline.rewrite import Rewriter
-from workers.pipeline.settle import cached_tokens, next_trail
-from workers.pipeline.trail import Trail
 from workers.services import Services
 from workers.sink import JSON, Sink
 from workers.state.budgets import Hold
-from workers.upstream import Answer, Failure
+from workers.state.meter import Ended, record_of
+from workers.transports.http import Answer, Failure
 
 MOST_EVENT_BYTES = 24 << 20
 TOKENS_PER_EVENT = 4

@@ -10,22 +10,23 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.dialects import Dialect, Refusal
-from shared.protocol import Envelope
-from shared.request import Request
-from shared.store import refusal_for
+from shared.queue.protocol import Envelope
+from shared.redis.store import refusal_for
 from workers.attempt import Attempt, Wordless, route_headers
 from workers.keep_warm import KeepWarm
-from workers.pipeline import address, thinking
-from workers.pipeline.anchor import Level
 from workers.pipeline.call import Call
-from workers.pipeline.plan import Choices, Plan
+from workers.pipeline.edits.anchor import Level
+from workers.pipeline.history.request import Request
+from workers.pipeline.planning import headers as address
+from workers.pipeline.planning import thinking
+from workers.pipeline.planning.plan import Choices, Plan
 from workers.pipeline.route import Choice, none_fits
 from workers.pipeline.translate import Ineligible, translate_error
 from workers.prepare import Preparer
 from workers.services import Services
 from workers.sink import JSON, Sink, refuse
 from workers.state import cooldowns
-from workers.upstream import Failure
+from workers.transports.http import Failure
 
 FIRST_BACKOFF_SECONDS = 0.25
 THINKING_DROPS = Counter("kedge_thinking_drops", "Conversations retried without thinking that was bound to other text.")

@@ -12,11 +12,25 @@ from cachetools import LRUCache
 from prometheus_client import Gauge, Histogram
 from redis.exceptions import RedisError
 
-from shared import keys, metrics, protocol
-from shared.allowance import Allowance
 from shared.dialects import unavailable
-from shared.protocol import GROUP, PIECE_BYTES, Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
-from shared.role import Process
+from shared.queue import protocol
+from shared.queue.allowance import Allowance
+from shared.queue.protocol import (
+    GROUP,
+    PIECE_BYTES,
+    Alive,
+    AnyNote,
+    Cancel,
+    Envelope,
+    Frame,
+    Pieces,
+    Pull,
+    Started,
+    Ticket,
+)
+from shared.redis import keys
+from shared.server.role import Process
+from shared.telemetry import metrics
 from workers.sink import Sink, refuse
 
 PULL_PIECES = 32

@@ -11,15 +11,15 @@ from redis.exceptions import RedisError
 from shared import wire
 from shared.dialects import Refusal
 from shared.usage.record import Outcome
-from workers.meter import Ended, record_of
+from workers.pipeline.cache.lifetimes import RENEW_AT
+from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
-from workers.pipeline.lifetimes import RENEW_AT
-from workers.pipeline.ping import may_ping, ping
-from workers.pipeline.plan import Plan
-from workers.pipeline.replies import Reading
-from workers.pipeline.trail import Trail
+from workers.pipeline.planning.ping import may_ping, ping
+from workers.pipeline.planning.plan import Plan
+from workers.pipeline.reply.reader import Reading
 from workers.services import Services
-from workers.upstream import Failure
+from workers.state.meter import Ended, record_of
+from workers.transports.http import Failure
 
 MEMORY_PER_BYTE = 4  # A request is held parsed as well as raw.
 

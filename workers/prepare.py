@@ -8,14 +8,15 @@ from cachetools import LRUCache
 from prometheus_client import Counter
 
 from shared.dialects import Refusal
-from shared.protocol import Envelope
-from workers.pipeline import anchor, parse
-from workers.pipeline.anchor import LEVELS, Anchored, Level, Policy
-from workers.pipeline.breakpoints import ESTIMATE_SLACK
+from shared.queue.protocol import Envelope
+from workers.pipeline.cache.breakpoints import ESTIMATE_SLACK
 from workers.pipeline.call import Call
-from workers.pipeline.history import History, check
-from workers.pipeline.parse import Parsed
-from workers.pipeline.plan import Choices, Plan, plan
+from workers.pipeline.edits import anchor
+from workers.pipeline.edits.anchor import LEVELS, Anchored, Level, Policy
+from workers.pipeline.history import parse
+from workers.pipeline.history.chain import History, check
+from workers.pipeline.history.parse import Parsed
+from workers.pipeline.planning.plan import Choices, Plan, plan
 from workers.pipeline.route import Choice, route
 from workers.pipeline.target import Target
 from workers.pipeline.translate import keeps_state

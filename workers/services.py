@@ -3,17 +3,17 @@
 import time
 from collections.abc import Callable
 
-from shared.config import Config
-from shared.store import Store
-from workers.catalog import Catalog
-from workers.meter import Meter
+from shared.config.settings import Config
+from shared.redis.store import Store
 from workers.state.budgets import Budgets
 from workers.state.gap_log import GapLog
-from workers.state.keepsakes import Keepsakes
 from workers.state.ledger import Ledger
+from workers.state.meter import Meter
 from workers.state.prefixes import Prefixes
+from workers.state.saved_context import Keepsakes
 from workers.state.trails import Trails
-from workers.upstream import Upstream
+from workers.targets.catalog import Catalog
+from workers.transports.http import Upstream
 
 
 class Services:

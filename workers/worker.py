@@ -2,12 +2,12 @@
 
 import asyncio
 
-from shared import access, role
-from shared.role import Process
+from shared.server import access, role
+from shared.server.role import Process
 from workers.batches.runner import Runner
 from workers.gateway import Gateway
 from workers.intake import Intake
-from workers.pipeline.anchor import Level
+from workers.pipeline.edits.anchor import Level
 from workers.services import Services
 
 

@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from edge.batches.anthropic import MessageBatches
-from edge.batches.desk import Desk
 from edge.batches.openai import Batches, Files
-from shared.role import Process
+from edge.batches.service import Desk
+from shared.server.role import Process
 
 
 def add_routes(app: web.Application, process: Process) -> None:

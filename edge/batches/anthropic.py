@@ -6,11 +6,11 @@ from aiohttp import web
 
 from edge import rate
 from edge.batches import entries
-from edge.batches.desk import Desk, check_size, page
-from shared.access import CALLER
+from edge.batches.service import Desk, check_size, page
 from shared.batches import blobs
 from shared.batches.records import MESSAGE_BATCH, Batch
 from shared.dialects import Refusal, not_json
+from shared.server.access import CALLER
 from shared.wire import Json
 
 PATH = "/v1/messages/batches"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shared.batches import blobs
 from shared.batches.records import Item
 from shared.dialects import ROUTES, Dialect, Refusal
-from shared.protocol import MAX_BODY_BYTES, MAX_SEPARATORS
+from shared.queue.protocol import MAX_BODY_BYTES, MAX_SEPARATORS
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _scan = json.JSONDecoder().raw_decode

@@ -10,11 +10,11 @@ from aiohttp import BodyPartReader, web
 
 from edge import rate
 from edge.batches import entries
-from edge.batches.desk import Desk, check_size, page
-from shared.access import CALLER
+from edge.batches.service import Desk, check_size, page
 from shared.batches import blobs
 from shared.batches.records import DAY, FILE, OPENAI_BATCH, Batch, File, new_id, together
 from shared.dialects import ROUTES, Dialect, Refusal, not_json
+from shared.server.access import CALLER
 from shared.wire import Json
 
 Form = TypeVar("Form")

@@ -20,15 +20,15 @@ from kedge.demo import story
 from kedge.demo.fleet import fleet
 from kedge.ports import check_port
 from kedge.replay.bills import Charge, as_sent_directly, charge, comparison, dollars, total
+from kedge.simulator import Model, Reply
+from kedge.simulator.server import Simulator
 from kedge.supervisor import say
-from shared.config import Config
-from shared.protocol import Envelope
-from shared.request import Request
-from shared.simulator import Model, Reply
-from shared.simulator.server import Simulator
+from shared.config.settings import Config
+from shared.queue.protocol import Envelope
 from shared.wire import Json
-from workers.catalog import Catalog
-from workers.pipeline import markers
+from workers.pipeline.cache import markers
+from workers.pipeline.history.request import Request
+from workers.targets.catalog import Catalog
 
 OUTAGE = range(6, 10)  # The calls that find the first provider down.
 SUMMARY = """

@@ -4,7 +4,7 @@ import json
 import tomllib
 from importlib.resources import files
 
-from shared.simulator import Reply, ToolCall
+from kedge.simulator import Reply, ToolCall
 from shared.wire import Json
 
 STORY = tomllib.loads(files("kedge.demo").joinpath("story.toml").read_text(encoding="utf-8"))

@@ -20,7 +20,7 @@ from kedge.replay.player import play
 from kedge.replay.recorded import Notes, Place, Recorded
 from kedge.replay.request_log import RequestLog
 from kedge.replay.transcript import Transcript
-from shared import logs
+from shared.telemetry import logs
 from shared.usage.export import printable
 
 REPEATED = "A reply that stands in several transcripts, as after a fork, is counted once."

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kedge.simulator import Bill
 from shared import wire
 from shared.dialects import Dialect
-from shared.request import Request
-from shared.simulator import Bill
 from shared.usage.export import UNKNOWN
 from shared.usage.record import Tokens
 from shared.wire import Json
-from workers.pipeline import markers
+from workers.pipeline.cache import markers
+from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 from workers.pipeline.translate import dialect_for, translate
 

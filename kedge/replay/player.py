@@ -16,16 +16,17 @@ from kedge.private_redis import PrivateRedis
 from kedge.replay.bills import Charge, as_sent_directly, charge
 from kedge.replay.providers import simulated
 from kedge.replay.recorded import Notes, Recorded
-from shared import keys, wire
-from shared.config import DEFAULT_TENANT, Config
+from kedge.simulator import Rejected, Reply, ToolCall
+from kedge.simulator.server import Simulator
+from shared import wire
+from shared.config.settings import DEFAULT_TENANT, Config
 from shared.dialects import error_message
-from shared.protocol import MAX_BODY_BYTES, Envelope
-from shared.request import Request
-from shared.simulator import Rejected, Reply, ToolCall
-from shared.simulator.server import Simulator
-from shared.store import Store
+from shared.queue.protocol import MAX_BODY_BYTES, Envelope
+from shared.redis import keys
+from shared.redis.store import Store
 from shared.usage.record import STREAM_FIELD, Record
 from workers.gateway import Gateway
+from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Ineligible
 from workers.services import Services
 from workers.sink import Collected

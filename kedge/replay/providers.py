@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from shared.config import Config
-from shared.providers import Provider
-from shared.simulator.model import Admission, Model
-from shared.simulator.server import PATHS, Simulator
+from kedge.simulator.model import Admission, Model
+from kedge.simulator.server import PATHS, Simulator
+from shared.config.providers import Provider
+from shared.config.settings import Config
 from shared.wire import Json
 
 

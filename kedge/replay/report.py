@@ -14,7 +14,7 @@ from rich.table import Table
 from kedge.replay.bills import Charge, comparison, dollars, total
 from kedge.replay.player import Played
 from kedge.replay.recorded import Notes
-from shared.config import Config
+from shared.config.settings import Config
 from shared.usage.export import printable
 from shared.usage.record import Record
 from shared.wire import Json

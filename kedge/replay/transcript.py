@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from kedge.replay.recorded import Count, Notes, Place, Recorded, Time
-from shared.simulator import Model, Rejected
+from kedge.simulator import Model, Rejected
 from shared.usage.record import Tokens
 from shared.wire import Json
 

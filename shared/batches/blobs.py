@@ -4,7 +4,7 @@ import sys
 from collections.abc import AsyncIterable, AsyncIterator
 
 from shared.batches.records import DAY, together
-from shared.store import Store
+from shared.redis.store import Store
 
 if sys.version_info >= (3, 14):
     from compression import zstd

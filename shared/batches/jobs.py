@@ -9,10 +9,10 @@ from arq.constants import job_key_prefix
 from arq.jobs import serialize_job
 from cryptography.fernet import Fernet, InvalidToken
 
-from shared import keys
 from shared.batches.records import DAY, VERSION, Batch
-from shared.link import Command
-from shared.protocol import Envelope
+from shared.queue.protocol import Envelope
+from shared.redis import keys
+from shared.redis.link import Command
 
 QUEUE = f"{keys.BATCHES}jobs"
 FUNCTION = "batch"

@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from shared import keys
 from shared.dialects import Dialect, Refusal, unavailable
-from shared.link import Command
-from shared.store import Store
+from shared.redis import keys
+from shared.redis.link import Command
+from shared.redis.store import Store
 
 VERSION = 1
 DAY = 86400

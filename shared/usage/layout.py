@@ -4,7 +4,7 @@ from datetime import date
 
 import msgspec
 
-from shared import keys
+from shared.redis import keys
 from shared.usage.record import Miss, Record
 from shared.usage.totals import Totals
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from shared import keys
-from shared.link import Command
+from shared.redis import keys
+from shared.redis.link import Command
 from shared.usage import layout, totals
 from shared.usage.totals import Row, Totals
 

@@ -6,8 +6,8 @@ from datetime import date, datetime, time, timedelta
 from itertools import chain
 from typing import NamedTuple
 
-from shared.config import Usage
-from shared.link import Command
+from shared.config.settings import Usage
+from shared.redis.link import Command
 from shared.usage import layout, totals
 from shared.usage.record import Record
 from shared.usage.totals import Totals

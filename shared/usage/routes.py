@@ -7,10 +7,10 @@ from typing import Any
 
 from aiohttp import web
 
-from shared.access import CALLER
-from shared.config import Usage
+from shared.config.settings import Usage
 from shared.dialects import Refusal
-from shared.role import Process
+from shared.server.access import CALLER
+from shared.server.role import Process
 from shared.usage import export, layout, periods, reports
 from shared.usage.totals import Row
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from kedge.simulator import replies
+from kedge.simulator.replies import Reply
+from kedge.simulator.server import PATHS, Simulator
 from shared import wire
-from shared.simulator import replies
-from shared.simulator.replies import Reply
-from shared.simulator.server import PATHS, Simulator
 from shared.wire import Json
 
 

@@ -8,7 +8,7 @@ import aiohttp
 import anthropic
 import openai
 
-from shared.access import key_hash
+from shared.server.access import key_hash
 from tests.batches.provider_apis import BatchAPIs
 
 PRICE = "price = { input = 10, output = 10 }"

@@ -7,8 +7,8 @@ import openai
 import pytest
 import redis
 
-from shared import keys
-from shared.simulator import Reply
+from kedge.simulator import Reply
+from shared.redis import keys
 from tests.batches.team import ask, openai_lines, requests, until
 
 

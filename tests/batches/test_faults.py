@@ -7,7 +7,7 @@ import openai
 import pytest
 import redis
 
-from shared.simulator import Reply
+from kedge.simulator import Reply
 from tests.batches.team import CONFIG, PROVIDER_KEY, Team, ask, openai_lines, requests, until
 from tests.fleet import Fleet
 

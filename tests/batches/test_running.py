@@ -7,7 +7,7 @@ import time
 import anthropic
 import pytest
 
-from shared.simulator import Reply, ToolCall
+from kedge.simulator import Reply, ToolCall
 from tests.batches.team import PROVIDER_KEY, ask, openai_lines, requests, until
 
 TOOLS = [{"name": "search", "description": "Searches.", "input_schema": {"type": "object"}}]

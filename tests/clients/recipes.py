@@ -7,7 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from shared.simulator import ToolCall
+from kedge.simulator import ToolCall
 from tests.fleet import ROOT
 
 DOCUMENTED_URL = "http://127.0.0.1:8484"

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from shared.access import key_hash, new_key
-from shared.simulator import Model, Reply, prefixes
+from kedge.simulator import Model, Reply, prefixes
+from shared.server.access import key_hash, new_key
 from tests.clients.recipes import AnthropicSdk, ClaudeCode, Codex, OpenAiChat, OpenAiResponses, Opencode, PydanticAi
 from tests.clients.summary import causes
 from tests.fleet import Fleet

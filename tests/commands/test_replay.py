@@ -8,9 +8,9 @@ import pytest
 from kedge.replay import read, report
 from kedge.replay.player import play
 from kedge.replay.recorded import Notes
+from kedge.simulator.server import Simulator
 from kedge.supervisor import KEDGE
-from shared.config import Config
-from shared.simulator.server import Simulator
+from shared.config.settings import Config
 from tests.fleet import clean_environment
 
 START = 1_790_000_000

@@ -1,7 +1,7 @@
 """A conversation that compresses each result as a worker would, and checks it against the decoder."""
 
-from shared.read_tools import DEFAULT_READ_TOOLS
-from workers.pipeline.compress import Source, compress
+from shared.config.read_tools import DEFAULT_READ_TOOLS
+from workers.pipeline.edits.compress import Source, compress
 
 from .decoder import decode
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared import wire
-from workers.pipeline.compress import MAX_SIZE, Source, compress
+from workers.pipeline.edits.compress import MAX_SIZE, Source, compress
 
 from .decoder import read_json
 from .history import History, code

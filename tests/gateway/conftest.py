@@ -8,12 +8,13 @@ import uuid
 import msgspec
 import pytest
 
-from shared import keys, sse
-from shared.config import Config
-from shared.protocol import Envelope
-from shared.simulator import Model
-from shared.simulator.server import Simulator
-from shared.store import Store
+from kedge.simulator import Model
+from kedge.simulator.server import Simulator
+from shared import sse
+from shared.config.settings import Config
+from shared.queue.protocol import Envelope
+from shared.redis import keys
+from shared.redis.store import Store
 from shared.usage.record import STREAM_FIELD, Record
 from tests.gateway.talk import Talk
 from workers.gateway import Gateway

@@ -5,7 +5,7 @@ import json
 import random
 import uuid
 
-from shared.simulator import prefixes
+from kedge.simulator import prefixes
 
 CLAUDE = "claude-sonnet-4-6"
 DIALECTS = ["messages", "chat", "responses"]

@@ -3,13 +3,13 @@ import json
 
 import pytest
 
-from shared.request import Request
-from shared.simulator import Reply, ToolCall
+from kedge.simulator import Reply, ToolCall
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import DIALECTS, Talk, extends, table, words
-from workers.pipeline.anchor import UNEDITED, Known, Policy, anchor
-from workers.pipeline.history import History
-from workers.pipeline.thinking import BETA
+from workers.pipeline.edits.anchor import UNEDITED, Known, Policy, anchor
+from workers.pipeline.history.chain import History
+from workers.pipeline.history.request import Request
+from workers.pipeline.planning.thinking import BETA
 
 DEDUPE = '[compression]\nlevel = "dedupe"'
 FILE = "\n".join(f"{n}\t{words(n, 9)}" for n in range(1, 50))

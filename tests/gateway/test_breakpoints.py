@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from shared.request import Request
-from shared.simulator import Model, Reply, ToolCall
+from kedge.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, markers, words
-from workers.pipeline.breakpoints import Wish, place
-from workers.pipeline.history import History
+from workers.pipeline.cache.breakpoints import Wish, place
+from workers.pipeline.history.chain import History
+from workers.pipeline.history.request import Request
 
 
 def text(words):

@@ -1,6 +1,6 @@
 import pytest
 
-from shared.config import ConfigError, load
+from shared.config.settings import ConfigError, load
 
 
 def loaded(tmp_path, content, **options):

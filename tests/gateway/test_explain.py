@@ -1,6 +1,6 @@
 import pytest
 
-from shared.simulator import Model, Reply
+from kedge.simulator import Model, Reply
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import MARKER, Talk, words
 

@@ -1,9 +1,9 @@
 import pytest
 
-from shared.simulator import Model, Reply, ToolCall
+from kedge.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import MARKER, Talk, lifetimes, words
-from workers.pipeline.gaps import Survival, bucket
-from workers.pipeline.lifetimes import Outlook
+from workers.pipeline.cache.gaps import Survival, bucket
+from workers.pipeline.cache.lifetimes import Outlook
 from workers.pipeline.target import USUAL_RATIOS
 
 NO_GAPS = {"tool-call": Survival({}), "answer": Survival({}), "one-off": Survival({})}

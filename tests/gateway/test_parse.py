@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.dialects import Refusal
-from shared.protocol import MAX_SEPARATORS
-from shared.request import Request
+from shared.queue.protocol import MAX_SEPARATORS
 from tests.gateway.talk import DIALECTS, Talk
-from workers.pipeline import parse as parser
-from workers.pipeline.history import History, check
-from workers.pipeline.parse import parse
+from workers.pipeline.history import parse as parser
+from workers.pipeline.history.chain import History, check
+from workers.pipeline.history.parse import parse
+from workers.pipeline.history.request import Request
 
 texts = st.text(st.characters(exclude_categories=()) | st.sampled_from('"\\[]{},:\ud83d'), max_size=8)
 values = st.recursive(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from shared.simulator import Model, Reply
+from kedge.simulator import Model, Reply
 from tests.gateway.received import result_sizes, understood
 from tests.gateway.talk import CLAUDE, MARKER, Talk, extends, lifetimes, table, words
 

@@ -4,11 +4,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from kedge.simulator import Reply, ToolCall
 from shared import sse
-from shared.config import Config
-from shared.simulator import Reply, ToolCall
+from shared.config.settings import Config
 from tests.gateway.talk import DIALECTS, Talk
-from workers.pipeline.replies import DELTAS, Reading
+from workers.pipeline.reply.reader import DELTAS, Reading
 
 
 def test_a_failed_response_counts_as_an_error():

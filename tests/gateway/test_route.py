@@ -3,16 +3,16 @@ from itertools import pairwise
 
 import pytest
 
-from shared.protocol import Envelope
-from shared.request import Request
-from shared.simulator import Reply, ToolCall
+from kedge.simulator import Reply, ToolCall
+from shared.queue.protocol import Envelope
 from tests.fleet import free_port
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import CLAUDE, Talk, table, words
 from workers import prepare
-from workers.pipeline import address
-from workers.pipeline.anchor import Known, Policy, anchor
-from workers.upstream import Failure
+from workers.pipeline.edits.anchor import Known, Policy, anchor
+from workers.pipeline.history.request import Request
+from workers.pipeline.planning import headers as address
+from workers.transports.http import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})
 

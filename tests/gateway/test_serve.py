@@ -10,7 +10,7 @@ import anthropic
 import openai
 import pytest
 
-from shared.simulator import Model, Reply, ToolCall
+from kedge.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import DIALECTS, Talk, extends, table
 
 PATHS = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}

@@ -7,7 +7,7 @@ import subprocess
 import aiohttp
 import psutil
 
-from shared.simulator.server import Simulator
+from kedge.simulator.server import Simulator
 from tests.fleet import SIMULATED, clean_environment, free_port, wait_for
 
 CALL = {"model": "claude-sonnet-4-6", "max_tokens": 64, "stream": True, "messages": [{"role": "user", "content": "Hi"}]}

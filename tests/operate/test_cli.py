@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from kedge import data_folder
 from kedge.cli import COMMANDS, main
 from kedge.private_redis import installed_server
-from shared.access import key_hash
-from shared.config import load
+from shared.config.settings import load
+from shared.server.access import key_hash
 from tests.fleet import free_port
 
 

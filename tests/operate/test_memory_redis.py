@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from redis.exceptions import NoScriptError, ResponseError
 
-from shared.store import Script, Store
+from shared.redis.store import Script, Store
 from tests.fleet import lone_redis
 
 EVERY_BYTE = bytes(range(256))

@@ -12,9 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from kedge.cli import main
+from kedge.simulator import Reply
 from kedge.supervisor import KEDGE
 from kedge.up import is_ready
-from shared.simulator import Reply
 from tests.fleet import REDIS_SERVER, ROOT, free_port
 from tests.operate.launched import launched, running, until
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shared.simulator import Bill, Model, Rejected, prefixes
+from kedge.simulator import Bill, Model, Rejected, prefixes
 
 LONG = "word " * 1100
 SHORT_TTL, LONG_TTL = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}

@@ -9,8 +9,8 @@ import anthropic
 import openai
 import pytest
 
-from shared.simulator import Bill, Model, Reply, ToolCall
-from shared.simulator.server import BINDING_BETA, PATHS, Simulator
+from kedge.simulator import Bill, Model, Reply, ToolCall
+from kedge.simulator.server import BINDING_BETA, PATHS, Simulator
 
 LONG = "word " * 1100
 QUESTION = {"role": "user", "content": LONG}

@@ -5,9 +5,9 @@ from functools import cache
 from anthropic.lib.streaming._messages import accumulate_event
 
 from shared import sse, wire
-from shared.config import Config
-from shared.presets import PRESETS
-from shared.request import Request
+from shared.config.presets import PRESETS
+from shared.config.settings import Config
+from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Reply, translate
 
 MARKER = {"type": "ephemeral"}

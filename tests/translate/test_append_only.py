@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kedge.simulator import Model
 from shared import wire
-from shared.simulator import Model
 from tests.translate.rig import IMAGE, IMAGE_URL, MARKER, answer, call, request, result, row, sent, text, use
 from workers.pipeline.translate import dialect_for, translate
 

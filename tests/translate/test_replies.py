@@ -2,10 +2,9 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from kedge.simulator import Model, replies
 from shared import sse, wire
 from shared.dialects import Refusal
-from shared.request import Part
-from shared.simulator import Model, replies
 from tests.translate.rig import (
     answer,
     assemble,
@@ -22,6 +21,7 @@ from tests.translate.rig import (
     use,
     user,
 )
+from workers.pipeline.history.request import Part
 from workers.pipeline.translate import Reply, reply_identity, translate_error
 
 THINKS = {"thinking": {"type": "adaptive"}}

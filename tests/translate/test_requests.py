@@ -3,9 +3,8 @@ import re
 import pytest
 
 from shared import wire
-from shared.config import Config
+from shared.config.settings import Config
 from shared.dialects import Refusal
-from shared.request import Request
 from tests.translate.rig import (
     FUNCTION,
     IMAGE,
@@ -24,6 +23,7 @@ from tests.translate.rig import (
     use,
     user,
 )
+from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Ineligible, dialect_for, keeps_state, translate
 
 ATTRIBUTION = "x-anthropic-billing-header: cc_version=2.1.358.235; cc_entrypoint=cli;"

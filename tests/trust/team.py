@@ -1,6 +1,6 @@
 """The fleet of a team: two edges, client keys, and a provider key inside."""
 
-from shared.access import key_hash, new_key
+from shared.server.access import key_hash, new_key
 from tests.fleet import SIMULATED
 
 PROVIDER_KEY = "sk-planted-configured-key"

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from shared.config import Config
+from shared.config.settings import Config
 from shared.dialects import Refusal
-from shared.store import Store
+from shared.redis.store import Store
 from tests.trust.client import until
 from workers.state import budgets
 

@@ -3,9 +3,9 @@
 import pytest
 
 from benchmarks.chaos_checks import Evidence, Served, Tried, reply_text, token
+from kedge.simulator import Bill
+from kedge.simulator.server import Call
 from shared import sse
-from shared.simulator import Bill
-from shared.simulator.server import Call
 from tests.trust.client import Result
 
 FIRST, SECOND = token(1, 0, 0), token(1, 1, 0)

@@ -10,10 +10,10 @@ import pytest
 import redis
 from backports import zstd
 
-from shared import keys
+from kedge.simulator import Reply
 from shared.dialects import KEEP_ALIVES
-from shared.protocol import MAX_BODY_BYTES
-from shared.simulator import Reply
+from shared.queue.protocol import MAX_BODY_BYTES
+from shared.redis import keys
 from tests.fleet import SIMULATED, Fleet
 from tests.trust import bulk
 from tests.trust.client import DIALECTS, after_tool, edge_holds, question, send_and_never_read, until, with_tool

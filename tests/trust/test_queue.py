@@ -8,11 +8,14 @@ import msgspec
 import pytest
 
 from edge import app
-from shared import keys, protocol, role, sse
-from shared.config import Config
-from shared.post import Post, read_notes
-from shared.protocol import Alive, Cancel, Envelope, Frame, Gone, Pieces, Pull, Started, Ticket
-from shared.store import Store
+from shared import sse
+from shared.config.settings import Config
+from shared.queue import protocol
+from shared.queue.protocol import Alive, Cancel, Envelope, Frame, Gone, Pieces, Pull, Started, Ticket
+from shared.queue.pubsub import Post, read_notes
+from shared.redis import keys
+from shared.redis.store import Store
+from shared.server import role
 from tests.fleet import free_port
 from tests.trust.client import Client, question, until
 from workers import intake

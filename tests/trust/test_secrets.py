@@ -8,8 +8,8 @@ import sys
 import pytest
 import redis
 
-from shared import keys
-from shared.simulator import Reply
+from kedge.simulator import Reply
+from shared.redis import keys
 from tests.fleet import ROOT
 from tests.trust.client import DIALECTS, after_tool, question, until, with_tool
 from tests.trust.team import CONFIG, KEYS, PROVIDER_KEY
@@ -122,7 +122,7 @@ async def test_redis_holds_only_edited_results_and_tools_and_the_logs_hold_nothi
 def test_a_crash_is_logged_without_its_message():
     program = """
 import asyncio
-from shared import logs
+from shared.telemetry import logs
 logs.as_json("worker")
 async def fail(): raise ValueError("planted" + "-prompt")
 async def main(): await asyncio.wait([asyncio.create_task(fail())])

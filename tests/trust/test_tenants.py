@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from shared.access import new_key
-from shared.simulator import Reply
+from kedge.simulator import Reply
+from shared.server.access import new_key
 from tests.trust.client import DIALECTS, after_tool, question, until, with_tool
 from tests.trust.team import CONFIG, KEYS
 

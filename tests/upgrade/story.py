@@ -6,7 +6,7 @@ import time
 
 import aiohttp
 
-from shared.simulator import Reply, ToolCall
+from kedge.simulator import Reply, ToolCall
 from tests.batches.team import ask, openai_lines, requests, until
 from tests.gateway.talk import Talk, table, words
 from tests.upgrade import dump

@@ -5,7 +5,7 @@ import json
 
 import aiohttp
 
-from shared.simulator import Model
+from kedge.simulator import Model
 from tests.batches.provider_apis import BatchAPIs
 from tests.batches.team import until
 

@@ -11,11 +11,12 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from edge import dashboard
-from shared import access, keys
-from shared.config import Config
-from shared.post import Post
-from shared.role import Launch, Process
-from shared.store import Store
+from shared.config.settings import Config
+from shared.queue.pubsub import Post
+from shared.redis import keys
+from shared.redis.store import Store
+from shared.server import access
+from shared.server.role import Launch, Process
 from shared.usage import routes
 from shared.usage.record import STREAM_FIELD, Record, Tokens
 from workers.aggregator import Aggregator

@@ -6,8 +6,8 @@ import aiohttp
 import msgspec
 import pytest
 
-from shared import keys
-from shared.store import Store
+from shared.redis import keys
+from shared.redis.store import Store
 from shared.usage import layout
 from shared.usage.record import Miss, Tokens
 from tests.fleet import Fleet, lone_redis

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from shared import keys
-from shared.config import Usage
+from shared.config.settings import Usage
+from shared.redis import keys
 from shared.usage import layout
 from shared.usage.record import Miss, Tokens
 from shared.usage.rollup import Rollup, attempt_of

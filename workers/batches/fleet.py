@@ -8,13 +8,13 @@ from collections.abc import Collection
 
 from redis.exceptions import RedisError
 
-from shared import keys
 from shared.batches.records import Item
 from shared.dialects import Refusal
-from shared.protocol import Envelope
-from workers.batches.progress import Progress, Result
+from shared.queue.protocol import Envelope
+from shared.redis import keys
+from workers.batches.run import Progress, Result
 from workers.sink import Collected
-from workers.upstream import Failure
+from workers.transports.http import Failure
 
 MOST_HELD_BYTES = 16 << 20
 MOST_FAULTS = 4  # Of one item. Being told to slow down is not one.

@@ -12,17 +12,17 @@ from arq import ArqRedis, Retry, Worker, func
 from arq.constants import in_progress_key_prefix
 from redis.exceptions import RedisError
 
-from shared import role
 from shared.batches import jobs
 from shared.batches.records import DAY, VERSION, Batch
-from shared.protocol import Envelope
-from shared.role import Process
-from workers.batches.bench import Bench
+from shared.queue.protocol import Envelope
+from shared.server import role
+from shared.server.role import Process
 from workers.batches.fleet import FleetRun
-from workers.batches.loading import Loading
-from workers.batches.progress import Progress, Result
+from workers.batches.run import Progress, Result
+from workers.batches.runtime import Bench
 from workers.batches.shipments import Shipments
-from workers.pipeline.anchor import Level
+from workers.batches.sorter import Loading
+from workers.pipeline.edits.anchor import Level
 
 POLL_SECONDS = 0.5
 EAGER_POLLS, EAGER_POLL_SECONDS = 20, 0.05  # After a job starts, when its next turn or another batch is likely.

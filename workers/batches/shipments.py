@@ -10,18 +10,19 @@ import structlog
 from shared import wire
 from shared.batches.records import Item
 from shared.dialects import Dialect, Refusal, error_message
-from shared.request import Request
 from shared.wire import MALFORMED
 from workers.attempt import Attempt
-from workers.batches.progress import Progress, Result
-from workers.batches.remote import Anthropic, OpenAI, Remote
-from workers.pipeline import address, thinking
+from workers.batches.provider_api import Anthropic, OpenAI, Remote
+from workers.batches.run import Progress, Result
 from workers.pipeline.call import Call
-from workers.pipeline.plan import Choices, Plan
+from workers.pipeline.history.request import Request
+from workers.pipeline.planning import headers as address
+from workers.pipeline.planning import thinking
+from workers.pipeline.planning.plan import Choices, Plan
 from workers.pipeline.route import Choice
 from workers.pipeline.target import Target
 from workers.pipeline.translate import translate_error
-from workers.upstream import Failure
+from workers.transports.http import Failure
 
 log = structlog.get_logger()
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from shared.protocol import Envelope
-from shared.request import Request
-from workers.pipeline.gaps import Gaps
-from workers.pipeline.history import History
-from workers.pipeline.lifetimes import Outlook
+from shared.queue.protocol import Envelope
+from workers.pipeline.cache.gaps import Gaps
+from workers.pipeline.cache.lifetimes import Outlook
+from workers.pipeline.cache.trail import Origin, Trail, Warmth
+from workers.pipeline.history.chain import History
+from workers.pipeline.history.request import Request
 from workers.pipeline.target import USUAL_RATIOS, Target
-from workers.pipeline.trail import Origin, Trail, Warmth
 
 SHARED_HEAD_TOKENS = 1024
 

@@ -2,9 +2,9 @@
 
 from shared import sse, wire
 from workers.pipeline.call import Call
-from workers.pipeline.plan import Plan
-from workers.pipeline.replies import DELTAS
-from workers.pipeline.text_only import TextOnly
+from workers.pipeline.planning.plan import Plan
+from workers.pipeline.reply.reader import DELTAS
+from workers.pipeline.reply.text_only import TextOnly
 from workers.pipeline.translate import Reply
 
 

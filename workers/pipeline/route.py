@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from shared.dialects import Refusal
-from shared.request import Part
 from workers.pipeline.call import Call
+from workers.pipeline.history.request import Part
 from workers.pipeline.target import Target
 
 FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shared.providers import Provider
+from shared.config.providers import Provider
 from shared.usage.record import Tokens
 
 

@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
-from shared import keys
-from shared.config import Config
+from shared.config.settings import Config
 from shared.dialects import OUTPUT_LIMIT_FIELDS, Refusal
-from shared.store import Script, Store
-from workers.pipeline.plan import Plan
+from shared.redis import keys
+from shared.redis.store import Script, Store
+from workers.pipeline.planning.plan import Plan
 
 NANO = 10**9  # Sums are kept in whole nanodollars.
 TOKENS_PER_ESTIMATED = 2  # The estimate is a token for four bytes; dense text has one for two.

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shared import keys
-from shared.store import Store
+from shared.redis import keys
+from shared.redis.store import Store
 from workers.pipeline.target import Target
 
 LONGEST_SECONDS = 3600

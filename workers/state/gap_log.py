@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import get_args
 
-from shared import keys
-from shared.store import Store
-from workers.pipeline.gaps import Gaps, Survival, bucket
-from workers.pipeline.trail import Ending, Trail
+from shared.redis import keys
+from shared.redis.store import Store
+from workers.pipeline.cache.gaps import Gaps, Survival, bucket
+from workers.pipeline.cache.trail import Ending, Trail
 
 WEEK = 7 * 86400  # This week's and last week's gaps count, so that old habits fade.
 MOST_RUNNING = 1000  # Of each ending. Beyond that, the oldest count as conversations that are over.

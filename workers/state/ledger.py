@@ -4,10 +4,10 @@ import asyncio
 import secrets
 import time
 
-from shared import keys
-from shared.store import Script, Store
-from workers.pipeline.anchor import Entry, Known, results
-from workers.pipeline.history import History
+from shared.redis import keys
+from shared.redis.store import Script, Store
+from workers.pipeline.edits.anchor import Entry, Known, results
+from workers.pipeline.history.chain import History
 
 REMEMBERED_BYTES = 32 << 20
 _EPOCH = f"{keys.PREFIX}ledger-epoch"

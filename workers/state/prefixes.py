@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from shared import keys
-from shared.store import Store
+from shared.redis import keys
+from shared.redis.store import Store
 from workers.pipeline.call import Call
-from workers.pipeline.fan_out import shared_prefixes
-from workers.pipeline.history import History
-from workers.pipeline.plan import Plan
+from workers.pipeline.history.chain import History
+from workers.pipeline.planning.fan_out import shared_prefixes
+from workers.pipeline.planning.plan import Plan
 from workers.pipeline.target import Target
 
 POLL_SECONDS = 0.025

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from shared import keys
-from shared.store import Script, Store
-from workers.pipeline import trail as trails
-from workers.pipeline.history import History
-from workers.pipeline.trail import Trail
+from shared.redis import keys
+from shared.redis.store import Script, Store
+from workers.pipeline.cache import trail as trails
+from workers.pipeline.cache.trail import Trail
+from workers.pipeline.history.chain import History
 
 SEARCHED_BLOCKS = 2000
 LINKED_BLOCKS = 24

@@ -9,15 +9,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shared import sse
+from shared.config.providers import Provider
 from shared.dialects import Dialect, Refusal, error_event
-from shared.providers import Provider
-from shared.request import Request
 from shared.wire import MALFORMED, Json
-from workers.pipeline.translate import fit, request_to_chat, request_to_messages, settings
+from workers.pipeline.history.request import Request
+from workers.pipeline.translate import fit, settings
+from workers.pipeline.translate.chat_to_messages import request as request_to_messages
+from workers.pipeline.translate.chat_to_messages.reply import ChatReply
 from workers.pipeline.translate.echo import identify, reply_identity
 from workers.pipeline.translate.errors import ReplyFailed, translate_error
-from workers.pipeline.translate.reply_to_chat import ChatReply
-from workers.pipeline.translate.reply_to_messages import MessagesReply
+from workers.pipeline.translate.messages_to_chat import request as request_to_chat
+from workers.pipeline.translate.messages_to_chat.reply import MessagesReply
 from workers.pipeline.translate.rules import Ineligible, rules_for
 
 __all__ = [

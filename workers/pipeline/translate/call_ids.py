@@ -9,8 +9,8 @@ from xxhash import xxh3_128_hexdigest
 
 from shared import wire
 from shared.dialects import Dialect
-from shared.request import Part, Request
 from shared.wire import Json
+from workers.pipeline.history.request import Part, Request
 from workers.pipeline.translate.rules import Rules, objects
 
 _SUFFIX = re.compile(r"-kedge\d+$")

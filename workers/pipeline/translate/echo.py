@@ -7,8 +7,8 @@ from xxhash import xxh3_128_digest
 
 from shared import wire
 from shared.dialects import Dialect
-from shared.request import Part
 from shared.wire import Json
+from workers.pipeline.history.request import Part
 from workers.pipeline.translate.call_ids import calls_in
 from workers.pipeline.translate.rules import objects
 

@@ -8,10 +8,10 @@ from itertools import chain
 from typing import Any
 
 from shared import wire
+from shared.config.providers import Feature
 from shared.dialects import HISTORY_FIELDS
-from shared.providers import Feature
-from shared.request import Part, Request
 from shared.wire import Json
+from workers.pipeline.history.request import Part, Request
 from workers.pipeline.translate import call_ids
 from workers.pipeline.translate.echo import SIGNED, THINKING
 from workers.pipeline.translate.rules import Ineligible, Rules, located, objects, reading

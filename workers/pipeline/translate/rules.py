@@ -8,8 +8,8 @@ from functools import cache
 from typing import Any
 
 from shared import wire
+from shared.config.providers import Feature, Provider
 from shared.dialects import Dialect, Refusal
-from shared.providers import Feature, Provider
 from shared.wire import MALFORMED
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any, get_args
 
+from shared.config.providers import Effort, Provider
 from shared.dialects import Refusal
-from shared.providers import Effort, Provider
-from shared.request import TURNS, Request
 from shared.wire import Json
+from workers.pipeline.history.request import TURNS, Request
 from workers.pipeline.translate.rules import Ineligible, Rules, objects, reading
 
 _EFFORTS = get_args(Effort)

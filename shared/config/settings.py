@@ -1,0 +1,211 @@
+"""The config file: its keys, their defaults, and errors that name the file and the key."""
+
+import os
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from shared.config.presets import PRESETS
+from shared.config.providers import Provider, Section
+from shared.config.read_tools import DEFAULT_READ_TOOLS
+from shared.dialects import VENDORS
+
+Level = Literal["off", "safe", "dedupe"]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+DEFAULT_TENANT = "default"
+
+
+class ConfigError(Exception):
+    pass
+
+
+class Cache(Section):
+    keep_warm: bool = False
+    keep_warm_memory_mb: PositiveFloat = 128
+    history_memory_mb: float = Field(default=24, ge=1)
+    ledger_days: PositiveFloat = 7
+    fan_out_wait_seconds: NonNegativeFloat = 5
+
+
+class Compression(Section):
+    level: Level | None = None  # Unset: `safe` on Redis, `off` on fakeredis.
+    skip_tools: frozenset[str] = frozenset()
+    read_tools: frozenset[str] = frozenset(DEFAULT_READ_TOOLS)
+
+
+class Failover(Section):
+    retries: NonNegativeInt = 2
+    longest_wait_seconds: NonNegativeFloat = 10
+    cooldown_seconds: PositiveFloat = 5
+
+
+class Limits(Section):
+    queue_length: PositiveInt = 2000
+    queue_wait_seconds: PositiveFloat = 20
+    calls_per_worker: PositiveInt = 2000
+    large_bodies_mb: float = Field(default=96, ge=32)
+    provider_silence_seconds: PositiveFloat = 600
+    reply_seconds: PositiveFloat = 3600
+    reply_mb: PositiveFloat = 64
+    slow_client_seconds: PositiveFloat = 60
+    keep_alive_seconds: PositiveFloat = 10
+    drain_seconds: NonNegativeFloat = 600
+
+
+class Usage(Section):
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    retention_days: int = Field(default=90, ge=1, le=3660)
+    call_days: int = Field(default=7, ge=1, le=3660)
+    rows_per_day: int = Field(default=300, ge=2, le=5000)
+
+
+class Batches(Section):
+    concurrency: PositiveInt = 64
+    warm_first_usd: NonNegativeFloat = 0.25
+    window_hours: float = Field(default=24, gt=0, le=24)
+    kept_days: int = Field(default=29, ge=3, le=30)
+
+
+class Price(Section):
+    """Dollars for a million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None
+
+
+class Target(Section):
+    provider: str
+    model: str = Field(min_length=1)
+    price: Price | None = None
+    context_window: PositiveInt | None = None
+
+
+class Model(Section):
+    routing: Literal["ordered", "least-cost"] = "ordered"
+    targets: tuple[Target, ...] = Field(min_length=1)
+
+
+class Tenant(Section):
+    keys: tuple[Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")], ...] = ()
+    admin: bool = False
+    models: tuple[str, ...] = ("*",)
+    requests_per_minute: PositiveInt | None = None
+    budget_usd: NonNegativeFloat | None = None
+    budget_period: Literal["day", "month"] = "month"
+
+    def allows(self, model: str) -> bool:
+        return any(fnmatchcase(model, pattern) for pattern in self.models)
+
+
+class Config(Section):
+    cache: Cache = Cache()
+    compression: Compression = Compression()
+    failover: Failover = Failover()
+    limits: Limits = Limits()
+    usage: Usage = Usage()
+    batches: Batches = Batches()
+    providers: dict[Name, Provider] = Field({}, validate_default=True)
+    models: dict[str, Model] = Field(default_factory=dict)
+    tenants: dict[Name, Tenant] = Field(default_factory=dict)
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _fill_from_presets(cls, tables: Any) -> Any:
+        if not isinstance(tables, dict):
+            return tables
+        tables = {vendor: {} for vendor in VENDORS.values()} | tables
+        return {name: _filled(name, table) if isinstance(table, dict) else table for name, table in tables.items()}
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        for name, model in self.models.items():
+            for index, target in enumerate(model.targets):
+                if target.provider not in self.providers:
+                    raise ValueError(f"models.{name}.targets.{index}.provider: add a [providers.{target.provider}]")
+        keys = [key for tenant in self.tenants.values() for key in tenant.keys]
+        if len(keys) != len(set(keys)):
+            raise ValueError("tenants: one of the keys is listed twice")
+        for name, provider in self.providers.items():
+            for pattern, overrides in provider.by_model.items():
+                try:
+                    re.compile(pattern)
+                    Provider.model_validate(dict(provider) | overrides)
+                except (re.error, ValidationError) as fault:
+                    reason = _describe(fault) if isinstance(fault, ValidationError) else fault
+                    raise ValueError(f"providers.{name}.by_model.{pattern}: {reason}") from None
+        return self
+
+    @property
+    def has_client_keys(self) -> bool:
+        return any(tenant.keys for tenant in self.tenants.values())
+
+    def tenant(self, name: str) -> Tenant:
+        return self.tenants.get(name, _ANYONE)
+
+
+_ANYONE = Tenant()
+
+
+def key_of(provider: Provider) -> str | None:
+    if provider.api_key:
+        return provider.api_key.get_secret_value()
+    return os.environ.get(provider.api_key_env or "", "").strip() or None
+
+
+def _filled(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    preset = table.get("preset", name if name in PRESETS else "compatible")
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise ValueError(f"providers.{name}.preset: choose one of {', '.join(PRESETS)}")
+    row = PRESETS[preset] | table | {"name": name, "preset": preset}
+    # What the operator states holds for every model, so it outranks the preset's facts by model.
+    known = {
+        pattern: {key: value for key, value in facts.items() if key not in table}
+        for pattern, facts in PRESETS[preset].get("by_model", {}).items()
+    }
+    stated = table.get("by_model", {})
+    return row | {"by_model": known | stated} if isinstance(stated, dict) else row
+
+
+def _describe(error: ValidationError) -> str:
+    def line(fault: Any) -> str:
+        if fault["type"] == "value_error":
+            return str(fault["ctx"]["error"])
+        reason = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        return f"{'.'.join(map(str, fault['loc']))}: {reason}"
+
+    # A list whose only item is wrong is reported as too short as well.
+    faults = error.errors()
+    return "; ".join(map(line, [fault for fault in faults if fault["type"] != "too_short"] or faults))
+
+
+def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
+    """Read a config, or give the defaults. Only workers need the variables that `api_key_env` names."""
+    try:
+        config = Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {})
+    except ValidationError as fault:
+        raise ConfigError(f"{path}: {_describe(fault)}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError) as fault:
+        raise ConfigError(f"{path}: {fault}") from None
+    for name, provider in config.providers.items():
+        if needs_provider_keys and provider.api_key_env and not key_of(provider):
+            raise ConfigError(f"{path}: providers.{name}.api_key_env: the variable that it names is not set")
+    return config

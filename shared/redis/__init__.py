@@ -1,0 +1,1 @@
+"""The connection to Redis, and the name of every key in it."""

@@ -1,0 +1,1 @@
+"""What every process that listens has in common: how it starts and stops, and who may call it."""

@@ -1,0 +1,124 @@
+"""Who is calling: client keys, and the guards that stand in for them on loopback."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Middleware
+from redis.exceptions import RedisError
+from yarl import URL
+
+from shared.config.settings import DEFAULT_TENANT, Config
+from shared.dialects import ROUTES, Dialect, Refusal
+from shared.redis.store import refusal_for
+from shared.server.role import is_loopback
+from shared.telemetry import metrics
+
+KEY_PREFIX = "kedge_"
+_KEY = re.compile(KEY_PREFIX + r"[A-Za-z0-9_-]{43}")
+KEY_HEADERS = ("x-kedge-key", "x-api-key", "authorization")
+KEYLESS_PATHS = ("/healthz", "/readyz", "/api/hello", "/dashboard")  # The dashboard's files hold no data.
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    admin: bool  # Sees every tenant's usage and metrics.
+    key_headers: frozenset[str] = frozenset()  # Those that held the Kedge key, which never leaves.
+
+
+CALLER = web.RequestKey("caller", Caller)
+REQUEST_ID = web.RequestKey("request_id", str)
+log = structlog.get_logger()
+
+
+def new_key() -> str:
+    return KEY_PREFIX + secrets.token_urlsafe(32)
+
+
+def holds_key(text: str) -> bool:
+    """Clients put their key in headers and parameters of their own choosing, too."""
+    return bool(_KEY.search(text))
+
+
+def key_hash(key: str) -> str:
+    """Keys are 256 random bits, so a slow hash would add nothing."""
+    return "sha256:" + hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def dialect_of(request: web.Request) -> Dialect:
+    for dialect, route in ROUTES.items():
+        if request.path.startswith(route):
+            return dialect
+    sent_by_anthropic_client = "anthropic-version" in request.headers or "x-api-key" in request.headers
+    return "messages" if sent_by_anthropic_client else "chat"
+
+
+def application(config: Config) -> web.Application:
+    """An app whose handlers find the caller in `request[CALLER]`, and may raise `Refusal` or `RedisError`."""
+    app = web.Application(middlewares=[_guard(config)])
+    app.on_response_prepare.append(_name_request)
+    return app
+
+
+async def own_metrics(request: web.Request) -> web.Response:
+    if not request[CALLER].admin:
+        raise Refusal(403, "This process's metrics need an admin key.")
+    return web.Response(body=metrics.exposition(), headers={"content-type": metrics.CONTENT_TYPE})
+
+
+def _guard(config: Config) -> Middleware:
+    owners = {key: name for name, tenant in config.tenants.items() for key in tenant.keys}
+
+    def identify(request: web.Request) -> Caller:
+        offered = {name: value.split()[-1] for name in KEY_HEADERS if (value := request.headers.get(name, "").strip())}
+        ours = {name for name, key in offered.items() if key.startswith(KEY_PREFIX)}
+        if not owners:
+            _check_local(request)
+            return Caller(DEFAULT_TENANT, True, frozenset(ours))
+        found = {name: owner for name, key in offered.items() if (owner := owners.get(key_hash(key)))}
+        if tenant := next(iter(found.values()), None):
+            return Caller(tenant, config.tenants[tenant].admin, frozenset(ours | found.keys()))
+        raise Refusal(401, "Send your Kedge key as the API key, or in x-kedge-key.", code="invalid_api_key")
+
+    @web.middleware
+    async def guard(
+        request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        request[REQUEST_ID] = "kedge-" + secrets.token_hex(12)
+        try:
+            if not request.path.startswith(KEYLESS_PATHS):
+                request[CALLER] = identify(request)
+            return await handler(request)
+        except Refusal as raised:
+            refusal = raised
+        except RedisError as fault:
+            refusal = refusal_for(fault)
+        except web.HTTPClientError as fault:
+            refusal = Refusal(fault.status, f"{fault.reason}: {request.method} {request.path[:200]}")
+        log.info("refused", request_id=request[REQUEST_ID], status=refusal.status)
+        body = refusal.body(dialect_of(request))
+        return web.Response(status=refusal.status, body=body, headers=refusal.headers, content_type="application/json")
+
+    return guard
+
+
+def _check_local(request: web.Request) -> None:
+    """With no keys, only these checks keep a web page from spending the configured provider keys."""
+    try:
+        host = URL(f"http://{request.host}").host or ""
+    except ValueError:
+        host = ""
+    if not is_loopback(host):
+        raise Refusal(403, "Without client keys, Kedge answers only to a loopback Host. Run `kedge key new`.")
+    if request.headers.get("origin", f"http://{request.host}") != f"http://{request.host}":
+        raise Refusal(403, "Without client keys, Kedge refuses requests from another Origin.")
+
+
+async def _name_request(request: web.Request, response: web.StreamResponse) -> None:
+    if request_id := request.get(REQUEST_ID):
+        response.headers["x-kedge-request-id"] = request_id

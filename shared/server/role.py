@@ -1,0 +1,126 @@
+"""What the edge, the worker and the aggregator have in common: how they start, log, listen and stop."""
+
+import asyncio
+import contextlib
+import gc
+import ipaddress
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+import uvloop
+from aiohttp import StreamReader, web
+from aiohttp.typedefs import Handler
+
+from shared.config.settings import Config, ConfigError
+from shared.queue.pubsub import Post
+from shared.redis.store import Store
+from shared.telemetry import logs
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the command line says."""
+
+    redis_url: str = field(repr=False)
+    host: str = "127.0.0.1"
+    port: int | None = None  # A worker or aggregator serves HTTP only when given one.
+    volatile: bool = False  # The Redis is fakeredis, which forgets on exit.
+    secret: str | None = field(default=None, repr=False)  # Encrypts callers' credentials in batches.
+
+
+@dataclass(frozen=True)
+class Process:
+    config: Config
+    launch: Launch
+    store: Store
+    post: Post
+    stopping: asyncio.Event  # Set by SIGTERM: take no more work, finish what is begun, and return.
+
+
+def run(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, launch: Launch) -> None:
+    if launch.port is not None and not config.has_client_keys and not is_loopback(launch.host):
+        raise ConfigError(f"--host {launch.host} needs client keys, or anyone could use it: run `kedge key new`")
+    logs.as_json(role)
+    gc.freeze()  # Collections need not walk the imported modules again and again.
+    uvloop.run(_main(role, serve, config, launch))
+
+
+async def _main(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, launch: Launch) -> None:
+    store, stopping = Store(launch.redis_url), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    post = Post(store, role)
+    async with background(post.listen()):
+        await serve(Process(config, launch, store, post, stopping))
+    post.flush()
+    await store.close()
+
+
+@contextlib.asynccontextmanager
+async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run loops beside the block. One that raises ends the process, which its supervisor then restarts."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(loop) for loop in loops]
+        yield
+        for task in tasks:
+            task.cancel()
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, process: Process) -> AsyncIterator[None]:
+    """Serve an app on the process's port, if it has one. Leaving the block lets open replies finish."""
+    grace = process.config.limits.drain_seconds
+    uploads = _watch_uploads(app)
+    # aiohttp waits out its timeout twice before it cancels a handler.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=grace / 2 or 0.1)
+    await runner.setup()
+    try:
+        if process.launch.port is not None:
+            await web.TCPSite(runner, process.launch.host, process.launch.port, backlog=2048).start()
+        yield
+    finally:
+        for site in runner.sites:
+            await site.stop()
+        # Once its cleanup has begun, aiohttp discards what clients send.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(grace, process.config.limits.slow_client_seconds)):
+                while not all(body.is_eof() for body in uploads):
+                    await asyncio.sleep(0.02)
+        await runner.cleanup()
+
+
+def _watch_uploads(app: web.Application) -> set[StreamReader]:
+    """The bodies of the requests in hand."""
+    bodies: set[StreamReader] = set()
+
+    @web.middleware
+    async def watch(request: web.Request, handler: Handler) -> web.StreamResponse:
+        bodies.add(request.content)
+        try:
+            return await handler(request)
+        finally:
+            bodies.discard(request.content)
+
+    app.middlewares.append(watch)
+    return bodies
+
+
+def add_probes(app: web.Application, ready: Callable[[], Awaitable[bool]]) -> None:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        if await ready():
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="not ready\n", headers={"retry-after": "1"})
+
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

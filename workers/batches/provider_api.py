@@ -1,0 +1,127 @@
+"""The providers' own batch APIs. Every fault is a `Failure`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from urllib.parse import quote
+
+import aiohttp
+
+from shared import wire
+from shared.batches import blobs
+from shared.batches.records import DAY
+from shared.dialects import ROUTES, Dialect, status_of
+from shared.wire import Json
+from workers.batches.run import Result
+from workers.pipeline.target import Target
+from workers.transports.http import Upstream
+
+LONGEST_RESULT_BYTES = 64 << 20
+CLOCK_SKEW_SECONDS = 60
+
+
+class Remote(ABC):
+    """A shipment's `name` is unique, and its `names` are the custom ids of its requests, in order."""
+
+    def __init__(self, upstream: Upstream, target: Target, dialect: Dialect, headers: dict[str, str]) -> None:
+        self._upstream, self._dialect, self._headers = upstream, dialect, headers
+        self._base = target.provider.base_url.rstrip("/")
+        self._batches = f"{target.provider.dialects[dialect]}/batches" if dialect == "messages" else "/batches"
+
+    @abstractmethod
+    async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str: ...
+
+    @abstractmethod
+    async def search(self, name: str, count: int, since: float) -> list[str]:
+        """The batches that may be a shipment whose id was never heard, likeliest first."""
+
+    @abstractmethod
+    def has_ended(self, state: Json) -> bool: ...
+
+    @abstractmethod
+    def results(self, state: Json, names: Sequence[str]) -> AsyncIterator[tuple[str, Result]]: ...
+
+    async def state(self, batch: str) -> Json:
+        return await self._ask(f"{self._batches}/{quote(batch, safe='')}")
+
+    async def cancel(self, batch: str) -> None:
+        await self._ask(f"{self._batches}/{quote(batch, safe='')}/cancel", b"")
+
+    async def _ask(self, path: str, body: bytes | None = None, kind: str = "application/json") -> Json:
+        headers = self._headers | {"content-type": kind}
+        async with self._upstream.open(self._dialect, self._base + path, headers, body) as answer:
+            value: Json = wire.loads(await answer.whole())
+            return value
+
+    async def _lines(self, path: str) -> AsyncIterator[Json]:
+        async with self._upstream.open(self._dialect, self._base + path, self._headers, None) as answer:
+
+            async def pieces() -> AsyncIterator[bytes]:
+                while piece := await answer.piece():
+                    yield piece
+
+            async for line in blobs.lines(pieces(), LONGEST_RESULT_BYTES):
+                if line.strip():
+                    yield wire.loads(line)
+
+
+class Anthropic(Remote):
+    async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str:
+        entries = (b'{"custom_id":"%b","params":%b}' % (n.encode(), b) for n, b in zip(names, bodies, strict=True))
+        return str((await self._ask(self._batches, b'{"requests":[%b]}' % b",".join(entries)))["id"])
+
+    async def search(self, name: str, count: int, since: float) -> list[str]:
+        """A batch here has no label, so only its results can tell whose it is."""
+        listed = (await self._ask(f"{self._batches}?limit=1000"))["data"]
+        alike = (batch for batch in listed if sum(batch["request_counts"].values()) == count)
+        delays = {batch["id"]: datetime.fromisoformat(batch["created_at"]).timestamp() - since for batch in alike}
+        return sorted((id for id in delays if delays[id] > -CLOCK_SKEW_SECONDS), key=lambda id: abs(delays[id]))
+
+    def has_ended(self, state: Json) -> bool:
+        return bool(state["processing_status"] == "ended")
+
+    async def results(self, state: Json, names: Sequence[str]) -> AsyncIterator[tuple[str, Result]]:
+        # Not `results_url`: the credential goes only where the config says.
+        async for line in self._lines(f"{self._batches}/{quote(state['id'], safe='')}/results"):
+            match line["result"]:
+                case {"type": "succeeded", "message": message}:
+                    yield line["custom_id"], Result("succeeded", 200, message)
+                case {"type": "errored", "error": {"error": dict() as cause} as error}:
+                    yield line["custom_id"], Result("errored", status_of(cause), error)
+                case {"type": "canceled" | "expired" as kind}:
+                    yield line["custom_id"], Result(kind)
+
+
+class OpenAI(Remote):
+    async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str:
+        endpoint = ROUTES[self._dialect]
+        line = b'{"custom_id":"%b","method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'
+        content = b"".join(line % (n.encode(), body) for n, body in zip(names, bodies, strict=True))
+        expiry = {"expires_after[anchor]": "created_at", "expires_after[seconds]": str(2 * DAY)}
+        form = aiohttp.FormData({"purpose": "batch"} | expiry, quote_fields=False)
+        form.add_field("file", content, filename=f"{name}.jsonl", content_type="application/jsonl")
+        payload = form()
+        file = await self._ask("/files", await payload.as_bytes(), payload.content_type)
+        order = {"input_file_id": file["id"], "endpoint": endpoint, "completion_window": "24h"}
+        return str((await self._ask(self._batches, wire.dumps(order | {"metadata": {"kedge": name}})))["id"])
+
+    async def search(self, name: str, count: int, since: float) -> list[str]:
+        listed = (await self._ask(f"{self._batches}?limit=100"))["data"]
+        return [batch["id"] for batch in listed if (batch.get("metadata") or {}).get("kedge") == name]
+
+    def has_ended(self, state: Json) -> bool:
+        return state["status"] in ("completed", "failed", "expired", "cancelled")
+
+    async def results(self, state: Json, names: Sequence[str]) -> AsyncIterator[tuple[str, Result]]:
+        for error in (state.get("errors") or {}).get("data") or []:
+            for name in names[error["line"] - 1 :][:1] if error.get("line") else names:
+                yield name, Result.error(self._dialect, 400, str(error.get("message")))
+        for file in filter(None, map(state.get, ("output_file_id", "error_file_id"))):
+            async for line in self._lines(f"/files/{quote(file, safe='')}/content"):
+                match line:
+                    case {"response": {"status_code": int(status), "body": body}}:
+                        yield line["custom_id"], Result("succeeded" if status < 300 else "errored", status, body)
+                    case {"error": {"code": "batch_expired" | "batch_cancelled" as code}}:
+                        yield line["custom_id"], Result("expired" if code == "batch_expired" else "canceled")
+                    case {"error": {"message": message}}:
+                        yield line["custom_id"], Result.error(self._dialect, 500, str(message))

@@ -1,0 +1,80 @@
+"""What a worker's batches share: a gateway of their own, and a part of the worker's processor time."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from shared.batches.jobs import GRACE_SECONDS
+from shared.batches.records import DAY
+from shared.redis.store import Store
+from shared.server.role import Process
+from shared.usage.record import Record
+from workers.gateway import Gateway
+from workers.pipeline.edits.anchor import Level
+from workers.services import Services
+from workers.state.meter import Meter
+from workers.transports.http import Upstream
+
+NAP_SECONDS = 0.001
+BURST = 4  # Items that start together share their trips to Redis.
+LONGEST_PAUSE_SECONDS = 0.1
+RESULTS_MB = 4096
+
+
+class Tally(Meter):
+    """A meter that also tells a batch what each of its items cost."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._watched: dict[str, tuple[list[Record], str]] = {}
+
+    @contextlib.contextmanager
+    def watching(self, request_id: str, record_id: str = "") -> Iterator[list[Record]]:
+        """Give a `record_id` to a reply that may be fetched again: the aggregator counts each id once."""
+        self._watched[request_id] = [], record_id
+        try:
+            yield self._watched[request_id][0]
+        finally:
+            del self._watched[request_id]
+
+    def add(self, record: Record) -> None:
+        records, record_id = self._watched[record.request_id]
+        records.append(record)
+        super().add(msgspec.structs.replace(record, id=record_id or record.id))
+
+
+class Bench:
+    def __init__(self, process: Process, default_level: Level) -> None:
+        # Items send no pings, push no interactive history out of memory, and are retried at their batch's pace.
+        config = process.config
+        cache = config.cache.model_copy(update={"keep_warm": False, "history_memory_mb": 2})
+        failover = config.failover.model_copy(update={"retries": 0})
+        self.process = process
+        self.services = Services(config.model_copy(update={"cache": cache, "failover": failover}), process.store)
+        self.services.meter = self.tally = Tally(process.store)
+        self.gateway = Gateway(self.services, default_level)
+        # A provider's batch is a call that can take days, with a very long reply.
+        limits = config.limits.model_copy(update={"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS})
+        self.upstream = Upstream(limits)
+        self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
+        self._line, self._started = asyncio.Lock(), itertools.count(1)
+
+    async def give_way(self) -> None:
+        """Start items only when the worker has time on its hands, which shows in a short sleep that ends on time."""
+        async with self._line:
+            if next(self._started) % BURST:
+                return
+            began = woke = time.monotonic()
+            while woke - began < LONGEST_PAUSE_SECONDS:
+                await asyncio.sleep(NAP_SECONDS)
+                slept, woke = woke, time.monotonic()
+                if woke - slept < 2 * NAP_SECONDS:
+                    return
+
+    async def close(self) -> None:
+        await self.services.close()
+        await self.upstream.session.close()

@@ -1,0 +1,1 @@
+"""Changes to a history, each of which the ledger records."""

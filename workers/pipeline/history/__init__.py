@@ -1,0 +1,1 @@
+"""From bytes to a request, and from a request to a chain of blocks."""

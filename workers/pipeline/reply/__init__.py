@@ -1,0 +1,1 @@
+"""Reading a provider's reply as it passes."""

@@ -1,0 +1,1 @@
+"""A Chat client on a Messages target."""

@@ -1,0 +1,129 @@
+"""A Messages reply as Chat Completions."""
+
+from collections import defaultdict
+
+from shared import sse, wire
+from shared.wire import Json
+from workers.pipeline.history.request import Request
+from workers.pipeline.translate import echo
+from workers.pipeline.translate.errors import ReplyFailed
+
+_FINISHES = {
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+_STREAMED = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_SHOWN_AS = {"text": "content", "thinking": "reasoning_content"}
+
+
+class ChatReply:
+    def __init__(self, request: Request, model: str, created: int) -> None:
+        options = request.get("stream_options")
+        self._shows_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        self._head: Json = {"id": "", "object": "chat.completion.chunk", "created": created, "model": model}
+        self._openings: dict[int, Json] = {}
+        self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self._calls: dict[int, int] = {}  # A block's index among the calls.
+        self._counts: Json = {}
+        self._finish = "stop"
+        self.ended = False
+
+    def feed(self, event: sse.Event) -> list[sse.Event]:
+        payload = wire.loads(event.data)
+        kind, index = payload.get("type"), payload.get("index")
+        deltas: list[Json] = []
+        if payload.get("error"):
+            raise ReplyFailed(payload)
+        if kind == "message_start":
+            self._begin(payload["message"])
+            deltas = [{"role": "assistant", "content": ""}]
+        elif kind == "content_block_start":
+            deltas = self._open(index, payload["content_block"])
+        elif kind == "content_block_delta" and (key := _STREAMED.get(payload["delta"]["type"])):
+            self._pieces[index][key].append(payload["delta"][key])
+            deltas = self._show(index, key, payload["delta"][key])
+        elif kind == "content_block_stop" and not any(self._pieces[index]["partial_json"]):
+            deltas = self._show(index, "partial_json", wire.dumps_text(self._openings[index].get("input") or {}))
+        elif kind == "message_delta":
+            self._note(payload["delta"].get("stop_reason"), payload.get("usage"))
+        elif kind == "message_stop":
+            self.ended = True
+            usage = [sse.unnamed(self._head | {"choices": [], "usage": self._usage()})] if self._shows_usage else []
+            return [self._chunk({}, self._finish), *usage, sse.DONE]
+        return list(map(self._chunk, deltas))
+
+    def whole(self, body: Json) -> Json:
+        if body.get("error"):
+            raise ReplyFailed(body)
+        self._begin(body)
+        self._openings = dict(enumerate(body["content"]))
+        self.ended = True
+        choice = {"index": 0, "message": self.message(), "finish_reason": self._finish, "logprobs": None}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage()}
+
+    def message(self) -> Json:
+        content = self._content()
+        calls = [_call(block) for block in content if block["type"] == "tool_use"]
+        said, reasoning = ("".join(block[kind] for block in content if block["type"] == kind) for kind in _SHOWN_AS)
+        extras = {"reasoning_content": reasoning, "tool_calls": calls}
+        message = {"role": "assistant", "content": said or (None if calls else "")}
+        return message | {name: value for name, value in extras.items() if value}
+
+    def kept(self) -> Json | None:
+        content = [block for block in self._content() if block["type"] in ("text", "tool_use", *echo.THINKING)]
+        if not any(block["type"] in echo.THINKING for block in content):
+            return None
+        layout = [b if b["type"] in echo.THINKING else len(b["text"]) if b["type"] == "text" else None for b in content]
+        return echo.keep("messages", layout)
+
+    def _content(self) -> list[Json]:
+        return [
+            block | {key: (block.get(key) or "") + "".join(pieces) for key, pieces in self._pieces[i].items() if pieces}
+            for i, block in self._openings.items()
+        ]
+
+    def _begin(self, message: Json) -> None:
+        self._head["id"] = f"chatcmpl-{message.get('id', '')}"
+        self._note(message.get("stop_reason"), message.get("usage"))
+
+    def _note(self, stop_reason: str | None, usage: Json | None) -> None:
+        self._finish = _FINISHES.get(stop_reason or "", self._finish)
+        self._counts |= {name: count for name, count in (usage or {}).items() if isinstance(count, int) and count}
+
+    def _open(self, index: int, block: Json) -> list[Json]:
+        self._openings[index] = block
+        if block["type"] != "tool_use":
+            return self._show(index, block["type"], block.get(block["type"], ""))
+        self._calls[index] = len(self._calls)
+        function = {"name": block["name"], "arguments": ""}
+        return [{"tool_calls": [{"index": self._calls[index], **_call(block), "function": function}]}]
+
+    def _show(self, index: int, key: str, piece: str) -> list[Json]:
+        if piece and key == "partial_json" and index in self._calls:
+            return [{"tool_calls": [{"index": self._calls[index], "function": {"arguments": piece}}]}]
+        return [{_SHOWN_AS[key]: piece}] if piece and key in _SHOWN_AS else []
+
+    def _chunk(self, delta: Json, finish: str | None = None) -> sse.Event:
+        return sse.unnamed(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    def _usage(self) -> Json:
+        names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+        fresh, read, written, output = (self._counts.get(name, 0) for name in names)
+        return {
+            "prompt_tokens": fresh + read + written,
+            "completion_tokens": output,
+            "total_tokens": fresh + read + written + output,
+            "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+        }
+
+
+def _call(block: Json) -> Json:
+    function = {"name": block["name"], "arguments": wire.dumps_text(block.get("input") or {})}
+    return {"id": block["id"], "type": "function", "function": function}

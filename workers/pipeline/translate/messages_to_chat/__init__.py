@@ -1,0 +1,1 @@
+"""A Messages client on a Chat target."""

@@ -1,0 +1,230 @@
+"""A Chat Completions reply as Messages.
+
+Chat may interleave its calls, but Messages sends one block at a time. So one block is live, and later ones wait.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from shared import sse, wire
+from shared.config.providers import Provider
+from shared.wire import Json
+from workers.pipeline.history.request import Request
+from workers.pipeline.reply.reader import Reading
+from workers.pipeline.translate import call_ids, echo
+from workers.pipeline.translate.chat_to_messages.request import tool_input
+from workers.pipeline.translate.errors import ReplyFailed
+from workers.pipeline.translate.rules import blocks, objects, text
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_STOPS = {"length": "max_tokens", "content_filter": "refusal"}
+_FAILURES = ("error", "abort", "insufficient_system_resource")
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "thinking": ("thinking_delta", "thinking"),
+    "tool_use": ("input_json_delta", "partial_json"),
+}
+
+
+@dataclass
+class _Block:
+    opening: Json
+    pieces: list[str] = field(default_factory=list)
+    sent: int | None = None  # How many pieces the client has, once it has the opening.
+    source: str = ""  # The target's own id for a call, or its field for reasoning.
+    echoed: Json = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return str(self.opening["type"])
+
+    @property
+    def said(self) -> str:
+        return "".join(self.pieces)
+
+    def is_whole(self) -> bool:
+        if self.kind != "tool_use":
+            return True
+        try:
+            return self.pieces[-1].rstrip().endswith("}") and wire.loads(self.said) is not None
+        except (IndexError, ValueError):
+            return False
+
+    def goes_on_with(self, call_id: str, function: Json) -> bool:
+        """Some servers repeat a call's name in each fragment. Gemini gives all calls one index, and at times no id."""
+        return call_id in ("", self.source) and not (function.get("arguments") and self.is_whole())
+
+
+class MessagesReply:
+    def __init__(self, request: Request, provider: Provider, model: str) -> None:
+        self._request, self._provider = request, provider
+        thinking = request.get("thinking")
+        self._shows_thinking = isinstance(thinking, dict) and thinking.get("type") != "disabled"
+        self._head: Json = {"id": "", "type": "message", "role": "assistant", "model": model}
+        self._blocks: list[_Block] = []
+        self._calls: dict[Any, _Block] = {}
+        self._live = 0
+        self._index = 0  # Of the live block as the client counts: blank ones are skipped.
+        self._taken: set[str] | None = None
+        self._echoed: dict[str, list[Any]] = {}
+        self._stop: Json = {"stop_reason": None, "stop_sequence": None}
+        self._reading = Reading("chat", provider)
+        self.ended = False
+
+    def feed(self, event: sse.Event) -> list[sse.Event]:
+        started = bool(self._head["id"])
+        if event.data.strip() == sse.DONE.data:
+            self._end()
+        else:
+            self._read(wire.loads(event.data), "delta")
+        events = []
+        if not started:
+            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": self._usage()}
+            events.append({"type": "message_start", "message": self._head | empty})
+        events += self._advance()
+        if self.ended:
+            events += [{"type": "message_delta", "delta": self._stop, "usage": self._usage()}, {"type": "message_stop"}]
+        return list(map(sse.named, events))
+
+    def whole(self, body: Json) -> Json:
+        self._read(body, "message")
+        if not body["choices"]:
+            raise ValueError
+        self._end()
+        return self.message() | self._stop | {"usage": self._usage()}
+
+    def message(self) -> Json:
+        content = []
+        for block in self._blocks:
+            if block.kind == "tool_use":
+                content.append(block.opening | {"input": tool_input(block.said)})
+            elif block.kind == "thinking":
+                content.append(block.opening | {"thinking": block.said, "signature": self._signature(block)})
+            elif block.said.strip():
+                content.append(block.opening | {"text": block.said})
+        return self._head | {"content": content}
+
+    def kept(self) -> Json | None:
+        turn = {name: _merged(pieces) for name, pieces in self._echoed.items()}
+        calls = [block for block in self._blocks if block.kind == "tool_use"]
+        echoed = {str(index): call.echoed for index, call in enumerate(calls) if call.echoed}
+        return echo.keep("chat", {"turn": turn, "calls": echoed}) if turn or echoed else None
+
+    def _usage(self) -> Json:
+        tokens = self._reading.tokens(long=False)
+        return {
+            "input_tokens": tokens.input,
+            "cache_read_input_tokens": tokens.cache_read,
+            "cache_creation_input_tokens": tokens.cache_write,
+            "output_tokens": tokens.output,
+        }
+
+    def _signature(self, block: _Block) -> str:
+        return echo.signature(self._provider.name, block.source)
+
+    def _read(self, chunk: Json, key: str) -> None:
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise ReplyFailed(chunk)
+        if not self._head["id"]:
+            self._head["id"] = f"msg_{xxh3_64_hexdigest(wire.dumps([chunk, len(self._request.turns)]))}"
+        if chunk.get("usage"):
+            self._reading.whole(chunk)
+        for choice in (chunk.get("choices") or ())[:1]:
+            self._read_delta(choice.get(key) or {}, whole=key == "message")
+            finish = choice.get("finish_reason")
+            if finish in _FAILURES:
+                raise ReplyFailed(choice.get("error") or f"The provider ended its reply early: {finish}.")
+            if finish in _STOPS:
+                self._stop["stop_reason"] = _STOPS[finish]
+            matched = choice.get("stop_reason") or choice.get("matched_stop")  # From vLLM and SGLang.
+            if matched and matched in (self._request.get("stop_sequences") or ()):
+                self._stop = {"stop_reason": "stop_sequence", "stop_sequence": matched}
+
+    def _read_delta(self, delta: Json, whole: bool) -> None:
+        reasoning = next((name for name in _REASONING_FIELDS if delta.get(name) and isinstance(delta[name], str)), None)
+        if reasoning and self._shows_thinking:
+            self._add({"type": "thinking", "thinking": "", "signature": ""}, delta[reasoning], reasoning)
+        for name in self._provider.echoed_fields:
+            if delta.get(name) and (name not in _REASONING_FIELDS or name == reasoning):
+                self._echoed.setdefault(name, []).append(delta[name])
+        for part in blocks(delta.get("content") or delta.get("refusal") or None):
+            self._add({"type": "text", "text": ""}, text(part.get("text", "")))
+        if delta.get("refusal"):
+            self._stop["stop_reason"] = "refusal"
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            self._read_call(call, position if whole else call.get("index", position))
+
+    def _add(self, opening: Json, piece: str, source: str = "") -> None:
+        if not self._blocks or self._blocks[-1].opening != opening:
+            self._blocks.append(_Block(opening, source=source))
+        self._blocks[-1].pieces.append(piece)
+
+    def _read_call(self, call: Json, index: Any) -> None:
+        function, given = call.get("function") or {}, call.get("id") or ""
+        block = self._calls.get(index)
+        if not block or (function.get("name") and not block.goes_on_with(given, function)):
+            block = _Block({"type": "tool_use", "id": self._call_id(given), "name": "", "input": {}}, source=given)
+            self._blocks.append(block)
+            self._calls[index] = block
+        if block.sent is None and function.get("name") not in (None, block.opening["name"]):
+            block.opening["name"] += function["name"]
+        if arguments := function.get("arguments"):
+            block.pieces.append(arguments if isinstance(arguments, str) else wire.dumps_text(arguments))
+        block.echoed |= {name: call[name] for name in self._provider.echoed_fields if call.get(name)}
+
+    def _call_id(self, given: str) -> str:
+        if self._taken is None:
+            self._taken = call_ids.used(self._request)
+        call_id = call_ids.distinct(text(given) or f"call_{self._head['id'][4:]}_{len(self._blocks)}", self._taken)
+        self._taken.add(call_id)
+        return call_id
+
+    def _end(self) -> None:
+        if not self._head["id"]:
+            raise ReplyFailed("The provider's reply was empty.", 502)
+        self._stop["stop_reason"] = self._stop["stop_reason"] or ("tool_use" if self._calls else "end_turn")
+        self.ended = True
+
+    def _advance(self) -> list[Json]:
+        events: list[Json] = []
+        while self._live < len(self._blocks):
+            block, at = self._blocks[self._live], {"index": self._index}
+            closing = self.ended or (self._live + 1 < len(self._blocks) and block.is_whole())
+            # A call's name is whole once its arguments begin. Anthropic would refuse the echo of a blank text.
+            if block.sent is None and (bool(block.said.strip()) or (closing and block.kind != "text")):
+                events.append({"type": "content_block_start", **at, "content_block": block.opening})
+                block.sent = 0
+            if block.sent is not None:
+                kind, key = _DELTAS[block.kind]
+                deltas = [{"type": kind, key: piece}] if (piece := "".join(block.pieces[block.sent :])) else []
+                block.sent = len(block.pieces)
+                if closing and block.kind == "thinking":
+                    deltas.append({"type": "signature_delta", "signature": self._signature(block)})
+                events += [{"type": "content_block_delta", **at, "delta": delta} for delta in deltas]
+                if closing:
+                    events.append({"type": "content_block_stop", **at})
+                    self._index += 1
+            if not closing:
+                break
+            self._live += 1
+        return events
+
+
+def _merged(pieces: list[Any]) -> Any:
+    """A streamed field as it would have come whole."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    if not isinstance(pieces[-1], list):
+        return pieces[-1]
+    items: list[Json] = []
+    for item in (item for piece in pieces for item in objects(piece)):
+        last, key = items[-1] if items else {}, "summary" if "summary" in item else "text"
+        if key in last and all(last.get(name) == item.get(name) for name in ("type", "index")):
+            last |= {name: value for name, value in item.items() if value} | {
+                key: f"{last[key] or ''}{item.get(key) or ''}"
+            }
+        else:
+            items.append(dict(item))
+    return items

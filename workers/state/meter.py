@@ -1,0 +1,106 @@
+"""One usage record for each provider attempt, with its metrics and its log lines."""
+
+import asyncio
+import secrets
+from collections import deque
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import msgspec
+import structlog
+from prometheus_client import Counter
+
+from shared.redis import keys
+from shared.redis.store import Store
+from shared.usage.record import STREAM_FIELD, Outcome, Record
+from workers.pipeline.accounting.baseline import direct_tokens
+from workers.pipeline.accounting.explain import explain
+from workers.pipeline.call import Call
+from workers.pipeline.planning.plan import Plan
+from workers.pipeline.reply.reader import Reading
+
+MOST_UNSENT = 100_000
+ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant", "provider", "outcome"])
+TOKENS = Counter("kedge_tokens", "Tokens that providers reported.", ["tenant", "kind"])
+COLLAPSES = Counter("kedge_cache_collapse", "Cache misses, by cause.", ["tenant", "cause"])
+MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those misses lost.", ["tenant", "cause"])
+_series = cache(Counter.labels)  # Bounded, as every label comes from the config.
+log = structlog.get_logger()
+
+
+class Ended(NamedTuple):
+    began: float
+    status: int
+    outcome: Outcome
+    is_extra: bool  # Only Kedge would have made this attempt.
+
+
+def record_of(call: Call, plan: Plan, reading: Reading, ended: Ended) -> Record:
+    at, status, outcome, is_extra = ended
+    tokens, target = reading.tokens(long=plan.long), plan.target
+    cost, miss = target.cost(tokens), None
+    baseline: float | None = 0
+    if not reading.has_usage:
+        cost = baseline = 0.0 if outcome == "failed" and status != 200 else None  # It may have been billed.
+    elif not is_extra:
+        baseline = target.cost(direct_tokens(call, plan, tokens))
+        miss = explain(call, plan, tokens) if reading.reports_cache else None
+    return Record(
+        id=secrets.token_hex(12),
+        request_id=call.envelope.request_id,
+        at=at,
+        tenant=call.envelope.tenant,
+        conversation=call.conversation,
+        dialect=call.envelope.dialect,
+        shape=call.history.shape,
+        tool_count=len(call.history.tools),
+        model=call.history.request.get("model"),
+        provider=target.provider.name,
+        target_model=target.model,
+        outcome=outcome,
+        status=status,
+        tokens=tokens,
+        reports_cache=reading.reports_cache or not reading.has_usage,
+        cost_usd=cost,
+        baseline_usd=None if cost is None else baseline,
+        miss=miss,
+    )
+
+
+class Meter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._unsent: deque[bytes] = deque(maxlen=MOST_UNSENT)
+
+    def add(self, record: Record) -> None:
+        self._send(msgspec.msgpack.encode(record))
+        _series(ATTEMPTS, record.tenant, record.provider, record.outcome).inc()
+        for kind in ("input", "cache_read", "cache_write", "output"):
+            if count := getattr(record.tokens, kind):
+                _series(TOKENS, record.tenant, kind).inc(count)
+        names = {"request_id": record.request_id, "tenant": record.tenant, "conversation": record.conversation}
+        target, miss = f"{record.provider}/{record.target_model}", record.miss
+        result = {"outcome": record.outcome, "status": record.status, "miss": miss and miss.cause}
+        log.info("attempt", **names, shape=record.shape, target=target, **result)
+        if miss:
+            _series(COLLAPSES, record.tenant, miss.cause).inc()
+        if miss and miss.tokens:
+            _series(MISSED, record.tenant, miss.cause).inc(miss.tokens)
+            log.info("cache miss", **names, **msgspec.structs.asdict(miss))
+
+    async def resend(self) -> None:
+        """Keep offering Redis the records that it could not take. The aggregator counts each id once."""
+        while True:
+            await asyncio.sleep(1)
+            self.flush()
+
+    def flush(self) -> None:
+        for _ in range(min(len(self._unsent), 5000)):
+            self._send(self._unsent.popleft())
+
+    def _send(self, encoded: bytes) -> None:
+        self._store.ask("XADD", keys.USAGE, "*", STREAM_FIELD, encoded).add_done_callback(partial(self._sent, encoded))
+
+    def _sent(self, encoded: bytes, result: asyncio.Future[Any]) -> None:
+        if result.exception():
+            self._unsent.append(encoded)

@@ -1,0 +1,1 @@
+"""The targets that may serve a call, and their prices."""
