@@ -68,14 +68,18 @@ async def run_batch(http, count):
 async def measure(label, work):
     """Do the work on a new fleet, beside interactive calls 20 ms apart. Gives its seconds."""
     async with contextlib.AsyncExitStack() as stack:
-        fleet, app = await stack.enter_async_context(Fleet(CONFIG)), web.Application()
+        fleet = await stack.enter_async_context(Fleet(CONFIG))
+        app = web.Application()
         app.router.add_post("/v1/messages", answer)
         await (runner := web.AppRunner(app, access_log=None)).setup()
         stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", fleet.provider_port).start()
         http = await stack.enter_async_context(aiohttp.ClientSession(fleet.url, raise_for_status=True))
-        processes, waits, memory = list(map(psutil.Process, fleet.pids)), [], 0
-        began, task = time.monotonic(), asyncio.create_task(work(http))
+        processes = list(map(psutil.Process, fleet.pids))
+        waits = []
+        memory = 0
+        began = time.monotonic()
+        task = asyncio.create_task(work(http))
         while not task.done():
             sent = time.monotonic()
             async with http.post("/v1/messages", json=params(f"Call {len(waits)}.")) as response:
@@ -84,7 +88,8 @@ async def measure(label, work):
             memory = max(memory, sum(process.memory_info().rss for process in processes))
             await asyncio.sleep(0.02)
         await task
-        seconds, cuts = time.monotonic() - began, statistics.quantiles(waits, n=100, method="inclusive")
+        seconds = time.monotonic() - began
+        cuts = statistics.quantiles(waits, n=100, method="inclusive")
     print(f"{label:24}{seconds:8.1f}{memory / 2**20:10.0f}{cuts[49]:10.1f}{cuts[98]:10.1f}", flush=True)
     return seconds
 

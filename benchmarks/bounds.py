@@ -23,7 +23,8 @@ from tests.trust import bulk
 from tests.trust.client import Client, after_tool, edge_holds, question, send_and_never_read, until, with_tool
 
 CAP_MB = 768
-CONVERSATIONS, TURNS = 40, 30
+CONVERSATIONS = 40
+TURNS = 30
 CONFIG = SIMULATED + bulk.CONFIG
 SHORT_WAITS = "[limits]\nslow_client_seconds = 3\nreply_seconds = 10\n"  # The defaults take an hour to wait out.
 
@@ -108,18 +109,21 @@ def peak_mb(member):
 
 async def measure(load, limits=""):
     async with Fleet(CONFIG + limits) as fleet, Client(fleet.url) as client:
-        provider, seen = fleet.provider(), []
+        provider = fleet.provider()
+        seen = []
         provider.bulk = bulk.Bulk(provider)
         provider.large_requests = list(map(large_request, range(20))) if load is twenty_large_requests else []
         provider.respond = lambda call: Reply("More and more. ", endless=call.body["model"] == "endless")
         async with provider:
             await client.call()
-            idle, began = {member.role: peak_mb(member) for member in fleet.members}, time.monotonic()
+            idle = {member.role: peak_mb(member) for member in fleet.members}
+            began = time.monotonic()
             beside = asyncio.create_task(small_calls(client, seen))
             said, is_clear = await asyncio.wait_for(load(fleet, client, provider), 180)
             beside.cancel()
         peaks = {member.role: peak_mb(member) for member in fleet.members}
-    outcomes, times = Counter(name for name, _ in seen), [seconds * 1000 for _, seconds in seen]
+    outcomes = Counter(name for name, _ in seen)
+    times = [seconds * 1000 for _, seconds in seen]
     allowed = ("whole", "503 Kedge's Redis is full.") if load is a_full_redis else ("whole",)
     held = is_clear and max(peaks.values()) <= CAP_MB and all(name.startswith(allowed) for name in outcomes)
     print(f"{load.__name__.replace('_', ' ')}: {'held' if held else 'FAILED'} in {time.monotonic() - began:.1f} s")
@@ -133,7 +137,8 @@ async def redis_cost():
     """Two cores cannot run enough workers to saturate a Redis, so this takes its CPU time at a lower load."""
 
     async def converse(number):
-        chance, body = random.Random(number), question("messages", f"Task {number}.", **with_tool("messages"))
+        chance = random.Random(number)
+        body = question("messages", f"Task {number}.", **with_tool("messages"))
         for turn in range(TURNS):
             body = after_tool("messages", body, f"call_{number}_{turn}", tool_result(chance))
             assert await client.works(body=body | {"stream": True})
@@ -146,7 +151,8 @@ async def redis_cost():
             await until(lambda: not store.xlen(keys.USAGE))
             per_call = (sum(process.cpu_times()[:2]) - began) / (CONVERSATIONS * TURNS)
             stored = sum(store.memory_usage(key, 0) or 0 for key in store.scan_iter(count=1000))
-        provider.respond, began = lambda _: Reply("More and more. ", endless=True), sum(process.cpu_times()[:2])
+        provider.respond = lambda _: Reply("More and more. ", endless=True)
+        began = sum(process.cpu_times()[:2])
         streams = await asyncio.gather(*(client.call(body=question("messages", stream=True)) for _ in range(20)))
         per_event = (sum(process.cpu_times()[:2]) - began) / sum(len(each.payloads) for each in streams)
     print(f"Redis holds {stored / CONVERSATIONS / 1024:.0f} KB for a conversation of {TURNS} calls")

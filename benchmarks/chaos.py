@@ -55,10 +55,17 @@ def tool_result(chance):
 
 class Run:
     def __init__(self, fleet, client, seed, calls, kills):
-        self.fleet, self.client, self.seed, self.calls, self.kills = fleet, client, seed, calls, kills
-        self.evidence, self.killed, self.recoveries = Evidence(), Counter(), []
+        self.fleet = fleet
+        self.client = client
+        self.seed = seed
+        self.calls = calls
+        self.kills = kills
+        self.evidence = Evidence()
+        self.killed = Counter()
+        self.recoveries = []
         self.answered = 0
-        self._conversations, self._arrivals = itertools.count(), Counter()
+        self._conversations = itertools.count()
+        self._arrivals = Counter()
 
     def respond(self, call):
         name = call.body["metadata"]["user_id"]
@@ -73,7 +80,8 @@ class Run:
             await self._converse(next(self._conversations))
 
     async def _converse(self, number):
-        chance, dialect = random.Random(f"{self.seed} {number}"), DIALECTS[number % 3]
+        chance = random.Random(f"{self.seed} {number}")
+        dialect = DIALECTS[number % 3]
         opening = f"Task {number}. " + "Read the reports and say what is wrong. " * 120
         body = question(dialect, opening, model=f"agent-{number}", **with_tool(dialect))
         for turn in range(chance.randint(6, 18)):
@@ -89,8 +97,10 @@ class Run:
             sent = body | {"stream": chance.random() < 0.8, "metadata": {"user_id": name}}
             # With the level changing, only the ledger can say how an older result was sent.
             headers = {"x-kedge-compression": chance.choice(["off", "safe", "dedupe", "dedupe"])}
-            url, key = chance.choice(self.fleet.edges).url, list(KEYS.values())[number % 2]
-            began, calling = time.monotonic(), self.client.call(dialect, sent, url=url, key=key, headers=headers)
+            url = chance.choice(self.fleet.edges).url
+            key = list(KEYS.values())[number % 2]
+            began = time.monotonic()
+            calling = self.client.call(dialect, sent, url=url, key=key, headers=headers)
             try:
                 result = await asyncio.wait_for(calling, HANG_SECONDS)
             except TimeoutError:
@@ -105,11 +115,13 @@ class Run:
             await asyncio.sleep(min(0.5, 0.02 * 2 ** min(attempt, 5)))
 
     async def killer(self):
-        chance, roles = random.Random(self.seed), []
+        chance = random.Random(self.seed)
+        roles = []
         for number in range(self.kills):
             roles = roles or chance.sample(["worker", "worker", "edge", "aggregator", "redis"], 5)
             await until(lambda due=self.calls * (number + 1) / (self.kills + 1): self.answered >= due, 600)
-            member, began = chance.choice(self.fleet.of(roles.pop())), time.monotonic()
+            member = chance.choice(self.fleet.of(roles.pop()))
+            began = time.monotonic()
             self.fleet.kill(member)
             await asyncio.sleep(chance.random() / 2)
             await asyncio.to_thread(self.fleet.restart, member)
@@ -140,7 +152,8 @@ class Run:
 async def chaos(seed, calls, kills):
     async with Fleet(CONFIG, edges=2, workers=2) as fleet, fleet.provider() as provider, Client(fleet.url) as client:
         run = Run(fleet, client, seed, calls, kills)
-        provider.respond, provider.record = run.respond, False
+        provider.respond = run.respond
+        provider.record = False
         try:
             async with asyncio.TaskGroup() as tasks:
                 for job in (run.killer(), *(run.agent() for _ in range(AGENTS))):
@@ -148,7 +161,8 @@ async def chaos(seed, calls, kills):
             await run.read_usage()
         except* (TimeoutError, RuntimeError) as faults:
             run.evidence.stuck += map(str, faults.exceptions)
-        run.evidence.rejections, run.evidence.logs = provider.rejections, fleet.logs()
+        run.evidence.rejections = provider.rejections
+        run.evidence.logs = fleet.logs()
         return run
 
 
@@ -156,7 +170,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--short", action="store_true", help="600 calls and 5 kills, in place of 5,000 and 50")
-    options, began = parser.parse_args(), time.monotonic()
+    options = parser.parse_args()
+    began = time.monotonic()
     if not REDIS_SERVER:
         sys.exit("The chaos run needs redis-server on PATH.")
     run = asyncio.run(chaos(options.seed, *((600, 5) if options.short else (5000, 50))))

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kedge.simulator.server import Call
+from kedge.simulator.server import ReceivedRequest
 from tests.trust.client import Result
 
 WHOLE = ("none", "slow")  # The faults under which the provider still gives all of its reply.
@@ -28,7 +28,7 @@ class Served(NamedTuple):
     model: str  # Each conversation has its own.
     prefixes: list[bytes]
     fault: str
-    call: Call
+    call: ReceivedRequest
 
 
 class Tried(NamedTuple):
@@ -71,7 +71,8 @@ class Evidence:
         }
 
     def figures(self):
-        billed, lost = self._billed(), self._billed() - self._metered()
+        billed = self._billed()
+        lost = self._billed() - self._metered()
         tokens, lost_tokens = (sum(sum(prompt) for _, *prompt in bills.elements()) for bills in (billed, lost))
         return {
             "calls answered": len(self.unedited),

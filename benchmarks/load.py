@@ -102,7 +102,8 @@ def _step(draw, number):
 
 def conversation(size, calls, question="Begin."):
     """The bodies of an agent's calls, from when its history has this many bytes. Size 0 gives 1 KB one-offs."""
-    draw, body = random.Random(size), {"model": "claude-sonnet-4-6", "max_tokens": 4096, "stream": True}
+    draw = random.Random(size)
+    body = {"model": "claude-sonnet-4-6", "max_tokens": 4096, "stream": True}
     if not size:
         for number in range(calls):
             content = f"{uuid.uuid4().hex} {' '.join(draw.choices(WORDS, k=150))} {number} {question}"
@@ -110,7 +111,8 @@ def conversation(size, calls, question="Begin."):
         return
     tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("Read", "query")]
     body |= {"system": uuid.uuid4().hex, "tools": tools, "messages": [{"role": "user", "content": question}]}
-    opening, number = bytearray(json.dumps(body)[:-2].encode()), 0
+    opening = bytearray(json.dumps(body)[:-2].encode())
+    number = 0
     while calls:
         opening += b", " + _step(draw, number := number + 1).encode()
         if len(opening) >= size:

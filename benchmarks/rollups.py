@@ -24,12 +24,14 @@ from shared.usage.record import STREAM_FIELD, Cause, Miss, Record, Tokens
 from tests.fleet import Fleet, wait_for
 
 RECORDS = 100_000
-ROLLUP_SECONDS, SUMMARY_MS = 20, 100
+ROLLUP_SECONDS = 20
+SUMMARY_MS = 100
 
 
 def made_up(count, tenants):
     """Over 29 days, in order of time. A fifth are one-off calls, so each day has more conversations than rows."""
-    draw, now = random.Random(1), time.time()
+    draw = random.Random(1)
+    now = time.time()
     for number in range(count):
         one_off = draw.random() < 0.2
         talk = count + number if one_off else number // 40 + draw.randrange(20)

@@ -38,7 +38,9 @@ async def overhead(fleet, session):
     with server("relay", free_port(), fleet.provider_url) as relay:
         urls = {"direct": fleet.provider_url, "relay": relay, "kedge": fleet.url}
         for size in SIZES:
-            times, first, before = {name: [] for name in urls}, [], cpu_ms(fleet)
+            times = {name: [] for name in urls}
+            first = []
+            before = cpu_ms(fleet)
             for _ in range(3):
                 for number, body in enumerate(conversation(size, 41)):
                     for name, url in urls.items():
@@ -62,7 +64,8 @@ async def throughput(fleet, session):
     for name, size, many, calls in (("1 KB", 0, 32, 200), ("0.5 MB", 500_000, 16, 41)):
         agents = [list(conversation(size, calls)) for _ in range(many)]
         await asyncio.gather(*(agent(bodies[:1]) for bodies in agents))
-        before, began = cpu_ms(fleet), time.perf_counter()
+        before = cpu_ms(fleet)
+        began = time.perf_counter()
         await asyncio.gather(*(agent(bodies[1:]) for bodies in agents))
         total = many * (calls - 1)
         rate = total / (time.perf_counter() - began)

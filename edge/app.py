@@ -13,7 +13,8 @@ from shared.usage import routes as usage
 
 
 async def serve(process: Process) -> None:
-    dispatcher, fleet_metrics = Dispatcher(process), FleetMetrics(process)
+    dispatcher = Dispatcher(process)
+    fleet_metrics = FleetMetrics(process)
 
     def on_note(note: AnyNote) -> None:
         if isinstance(note, Metrics):
@@ -21,7 +22,8 @@ async def serve(process: Process) -> None:
         else:
             dispatcher.on_note(note)
 
-    process.post.on_note, process.post.on_gone = on_note, dispatcher.on_gone
+    process.pubsub.on_note = on_note
+    process.pubsub.on_gone = dispatcher.on_gone
     app = access.application(process.config)
     role.add_probes(app, dispatcher.has_worker)
     app.add_routes([web.get("/metrics", fleet_metrics.handle), web.get("/api/hello", _hello)])

@@ -24,7 +24,9 @@ class Bodies:
         _check_size(request.content_length or 0)
         plain = "content-encoding" not in request.headers
         most = (plain and request.content_length) or MAX_BODY_BYTES
-        pieces, size, counted = [], 0, False
+        pieces = []
+        size = 0
+        counted = False
         while piece := await self._next_piece(request):
             pieces.append(piece)
             size += len(piece)

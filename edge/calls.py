@@ -44,7 +44,8 @@ def _may_leave(text: str) -> bool:
 
 class Calls:
     def __init__(self, process: Process, dispatcher: Dispatcher) -> None:
-        self._process, self._dispatcher = process, dispatcher
+        self._process = process
+        self._dispatcher = dispatcher
         self._bodies = Bodies(process.config.limits)
 
     def add_routes(self, app: web.Application) -> None:
@@ -56,7 +57,8 @@ class Calls:
         app.router.add_get("/v1/models/{name:.+}", self._model)
 
     async def _call(self, action: str, request: web.Request) -> web.StreamResponse:
-        envelope, began = envelope_of(request, dialect_of(request), action), time.monotonic()
+        envelope = envelope_of(request, dialect_of(request), action)
+        began = time.monotonic()
         status = 499  # As proxies log a client that hangs up.
         try:
             await rate.take(self._process, envelope.tenant)
@@ -88,7 +90,8 @@ class Calls:
         return web.json_response({"object": "list", "data": list(map(_model_entry, names))} | page)
 
     async def _model(self, request: web.Request) -> web.Response:
-        name, config = request.match_info["name"], self._process.config
+        name = request.match_info["name"]
+        config = self._process.config
         if name not in config.models or not config.tenant(request[CALLER].tenant).allows(name):
             raise Refusal(404, "Kedge describes only the models that its config lists for you.")
         return web.json_response(_model_entry(name))

@@ -39,7 +39,8 @@ class Pending:
     """A call that waits for its reply."""
 
     def __init__(self, envelope: Envelope, body: bytes, release: Callable[[], None]) -> None:
-        self.envelope, self.body = envelope, body
+        self.envelope = envelope
+        self.body = body
         self.release = release  # Called once the body is no longer held.
         self.id = self.worker = ""
         self.entry = b""  # Its ticket's place in the stream.
@@ -63,9 +64,11 @@ class Pending:
 
 class Dispatcher:
     def __init__(self, process: Process) -> None:
-        self._store, self._post, self._limits = process.store, process.post, process.config.limits
+        self._store = process.store
+        self._pubsub = process.pubsub
+        self._limits = process.config.limits
         self._calls: dict[str, Pending] = {}
-        self._post.on_lost = self._on_lost
+        self._pubsub.on_lost = self._on_lost
         IN_FLIGHT.set_function(lambda: len(self._calls))
 
     @contextlib.asynccontextmanager
@@ -81,7 +84,7 @@ class Dispatcher:
         if not self._calls.pop(call.id, None) or call.ended:
             return
         if call.worker:
-            self._post.send(call.worker, Cancel(call.id, self._post.name))
+            self._pubsub.send(call.worker, Cancel(call.id, self._pubsub.name))
         elif call.entry:
             self._store.tell("XDEL", keys.TICKETS, call.entry)
 
@@ -103,16 +106,17 @@ class Dispatcher:
         # Those that are here go in one write, up to any that has a status of its own.
         while call.frames and not call.frames[0].status and len(frame.data) < protocol.WINDOW_BYTES // 4:
             following = call.frames.popleft()
-            frame.data, frame.last = frame.data + following.data, following.last
+            frame.data = frame.data + following.data
+            frame.last = following.last
         call.taken += len(frame.data)
         if call.taken - call.told >= protocol.WINDOW_BYTES // 4 and not call.ended:
-            self._post.send(call.worker, Alive("", self._post.name, {call.id: call.taken}))
+            self._pubsub.send(call.worker, Alive("", self._pubsub.name, {call.id: call.taken}))
             call.told = call.taken
         return frame
 
     async def has_worker(self) -> bool:
         with contextlib.suppress(RedisError):
-            return self._post.listening.is_set() and bool(await self._store.ask("EXISTS", keys.WORKER_ALIVE))
+            return self._pubsub.listening.is_set() and bool(await self._store.ask("EXISTS", keys.WORKER_ALIVE))
         return False
 
     def on_note(self, note: AnyNote) -> None:
@@ -127,14 +131,17 @@ class Dispatcher:
             return
         if isinstance(note, Pull):
             pieces = [protocol.piece(call.body, index) for index in note.pieces]
-            self._post.send(call.worker, Pieces(call.id, self._post.name, call.envelope, pieces))
+            self._pubsub.send(call.worker, Pieces(call.id, self._pubsub.name, call.envelope, pieces))
         elif isinstance(note, Started):
-            call.started, call.stream, call.body = True, note.stream, b""
+            call.started = True
+            call.stream = note.stream
+            call.body = b""
             call.release()
         elif isinstance(note, Frame) and note.number != call.received:
             call.fail("gap", unavailable(LOST_FRAME))
         elif isinstance(note, Frame):
-            call.received, call.ended = call.received + 1, note.last
+            call.received = call.received + 1
+            call.ended = note.last
             call.frames.append(note)
             call.changed.set()
 
@@ -165,15 +172,18 @@ class Dispatcher:
                 elif now - call.heard > self._limits.queue_wait_seconds:
                     call.fail("queue-wait", unavailable("Every Kedge worker is busy."))
             for worker, taken in wanted.items():
-                self._post.send(worker, Alive("", self._post.name, taken))
+                self._pubsub.send(worker, Alive("", self._pubsub.name, taken))
 
     async def _enqueue(self, call: Pending) -> None:
-        if not self._post.listening.is_set():
+        if not self._pubsub.listening.is_set():
             raise unavailable(NO_REDIS)
-        call.id, call.heard, call.queueings = secrets.token_hex(8), time.monotonic(), call.queueings + 1
+        call.id = secrets.token_hex(8)
+        call.heard = time.monotonic()
+        call.queueings = call.queueings + 1
         self._calls[call.id] = call
-        pieces, tenant = protocol.piece_digests(call.body), call.envelope.tenant
-        ticket = Ticket(protocol.VERSION, call.id, self._post.name, tenant, len(call.body), pieces, time.time())
+        pieces = protocol.piece_digests(call.body)
+        tenant = call.envelope.tenant
+        ticket = Ticket(protocol.VERSION, call.id, self._pubsub.name, tenant, len(call.body), pieces, time.time())
         names = [keys.TICKETS, keys.WORKER_ALIVE]
         entry = await self._store.run(_ENQUEUE, names, msgspec.msgpack.encode(ticket), self._limits.queue_length)
         if isinstance(entry, int):
@@ -187,7 +197,7 @@ class Dispatcher:
             call.heard = time.monotonic()
             return call
         if not call or call.worker:
-            self._post.send(worker, Cancel(name, self._post.name))
+            self._pubsub.send(worker, Cancel(name, self._pubsub.name))
         return None
 
     def _on_lost(self) -> None:

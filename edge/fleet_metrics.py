@@ -24,7 +24,8 @@ QUEUE_DEPTH = Gauge("kedge_queue_depth", "Calls that wait for a worker, in the w
 
 class FleetMetrics:
     def __init__(self, process: Process) -> None:
-        self._store, self._post = process.store, process.post
+        self._store = process.store
+        self._pubsub = process.pubsub
         self._answers: dict[str, asyncio.Queue[Metrics]] = {}
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -40,17 +41,18 @@ class FleetMetrics:
             answers.put_nowait(note)
 
     async def _gather(self) -> dict[str, str]:
-        name, texts = secrets.token_hex(8), {}
+        name = secrets.token_hex(8)
+        texts = {}
         answers = self._answers[name] = asyncio.Queue()
         try:
             with contextlib.suppress(RedisError, TimeoutError):
                 async with asyncio.timeout(WAIT_SECONDS):
-                    for _ in range(await self._post.broadcast(Scrape(name, self._post.name))):
+                    for _ in range(await self._pubsub.broadcast(Scrape(name, self._pubsub.name))):
                         note = await answers.get()
                         texts[note.sender] = note.text
         finally:
             del self._answers[name]
-        return texts or {self._post.name: metrics.exposition()}
+        return texts or {self._pubsub.name: metrics.exposition()}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ NOT_STREAMED = "The provider answered a request for a stream with a whole reply.
 
 class Relay:
     def __init__(self, request: web.Request, dispatcher: Dispatcher, call: Pending, limits: Limits) -> None:
-        self._request, self._dispatcher, self._call, self._limits = request, dispatcher, call, limits
+        self._request = request
+        self._dispatcher = dispatcher
+        self._call = call
+        self._limits = limits
         self._dialect = call.envelope.dialect
         self._timer: asyncio.TimerHandle
 

@@ -21,7 +21,8 @@ from shared.dialects import ROUTES, error_message
 from shared.usage.export import printable
 from shared.wire import Json
 
-MESSAGE_BATCHES, OPENAI_BATCHES = "/v1/messages/batches", "/v1/batches"
+MESSAGE_BATCHES = "/v1/messages/batches"
+OPENAI_BATCHES = "/v1/batches"
 SILENCE_SECONDS = 300
 LONGEST_POLL_SECONDS = 2
 
@@ -32,7 +33,8 @@ class Away(click.ClickException):
 
 class Client:
     def __init__(self, http: aiohttp.ClientSession, url: str, headers: dict[str, str]) -> None:
-        self._http, self._headers = http, headers
+        self._http = http
+        self._headers = headers
         self.url = url
 
     @contextlib.asynccontextmanager
@@ -93,7 +95,8 @@ def run(file: Path, output: Path | None, resume: str | None, url: str, key: str 
 
 
 async def _run(file: Path, output: Path, name: str | None, url: str, key: str | None) -> Json:
-    endpoint, note = _endpoint(file), output.with_name(output.name + ".pending")
+    endpoint = _endpoint(file)
+    note = output.with_name(output.name + ".pending")
     variable, header, form = (
         ("OPENAI_API_KEY", "authorization", "Bearer {}") if endpoint else ("ANTHROPIC_API_KEY", "x-api-key", "{}")
     )
@@ -148,7 +151,8 @@ async def _submit(client: Client, file: Path, endpoint: str | None) -> Json:
 
 
 async def _wait(client: Client, path: str) -> Json:
-    state, pause = await client.ask(path), 0.1
+    state = await client.ask(path)
+    pause = 0.1
     if warning := state["kedge"]["warning"]:
         click.echo(warning, err=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")

@@ -122,7 +122,9 @@ class Supervisor:
                 child.restart_at = now + child.delay
                 say(f"Restarting {child.name} in {child.delay:g} s: it ended with status {status}.")
             elif child.restart_at is not None and now >= child.restart_at:
-                child.process, child.started, child.restart_at = self._spawn(child.command), now, None
+                child.process = self._spawn(child.command)
+                child.started = now
+                child.restart_at = None
 
     def _children(self) -> list[Child]:
         return [child for stage in self._stages for child in stage]

@@ -89,7 +89,8 @@ def _show(summary: Row) -> None:
     period = f"{days} ({summary['timezone']})" + (f", tenant {summary['tenant']}" if summary["tenant"] else "")
     click.echo(printable(f"Usage for {period}" if summary["rows"] else f"No usage for {period}."))
     if summary["rows"]:
-        columns, optional = list(COLUMNS), list(OPTIONAL)
+        columns = list(COLUMNS)
+        optional = list(OPTIONAL)
         room = Console().width if sys.stdout.isatty() else sys.maxsize
         console = Console(width=1000, highlight=False)
         while optional and console.measure(_table(summary, columns)).maximum > room:

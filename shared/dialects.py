@@ -72,7 +72,9 @@ class Refusal(Exception):
 
     def __init__(self, status: int, message: str, *, retry_after: float | None = None, code: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.message, self.code = status, message, code
+        self.status = status
+        self.message = message
+        self.code = code
         self.headers = {} if retry_after is None else {"retry-after": str(max(1, math.ceil(retry_after)))}
 
     def body(self, dialect: Dialect) -> bytes:

@@ -61,7 +61,8 @@ class Reader:
         end = self._partial.rfind(b"\n\n", searched)
         if end < 0:
             return []
-        whole, events = bytes(self._partial[: end + 2]), list[Event]()
+        whole = bytes(self._partial[: end + 2])
+        events = list[Event]()
         del self._partial[: end + 2]
         for index, part in enumerate(self._opaque.split(whole) if self._opaque else [whole]):
             events += [Run("", part)] if index % 2 else filter(None, map(_event, part.split(b"\n\n")))
@@ -73,7 +74,8 @@ def _event(frame: bytes) -> Event | None:
         return None
     if usual := _USUAL.fullmatch(frame):
         return Event((usual[1] or b"").decode(), usual[2])
-    name, data = b"", []
+    name = b""
+    data = []
     for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
         field, _, value = line.partition(b":")
         if field == b"data":

@@ -23,7 +23,7 @@ from shared.redis.link import Command
 from shared.redis.store import Script, Store
 from shared.server import access, role
 from shared.usage import layout, record, routes
-from shared.usage.rollup import Attempt, Rollup, attempt_of
+from shared.usage.rollup import Rollup, RollupEntry, attempt_of
 
 BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
 PAUSE_SECONDS = 0.2
@@ -60,15 +60,17 @@ _decode_record = msgspec.msgpack.Decoder(record.Record).decode
 @dataclass
 class Batch:
     taken: list[bytes] = field(default_factory=list)  # Stream ids of all but the records of a later version.
-    attempts: dict[str, Attempt] = field(default_factory=dict)
+    attempts: dict[str, RollupEntry] = field(default_factory=dict)
     unreadable: list[bytes] = field(default_factory=list)
 
 
 class Aggregator:
     def __init__(self, store: Store, settings: Usage) -> None:
         self.working = False
-        self._store, self._settings = store, settings
-        self._start, self._rewind_at = b"-", 0.0  # Reading starts after the records left for a newer aggregator.
+        self._store = store
+        self._settings = settings
+        self._start = b"-"
+        self._rewind_at = 0.0  # Reading starts after the records left for a newer aggregator.
 
     async def run(self, stopping: asyncio.Event) -> None:
         while not stopping.is_set():
@@ -78,7 +80,9 @@ class Aggregator:
             except RedisError as fault:
                 if self.working:
                     log.warning("usage waits for Redis", fault=repr(fault))
-                self.working, more, self._start = False, False, b"-"
+                self.working = False
+                more = False
+                self._start = b"-"
             if not more:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), PAUSE_SECONDS)
@@ -98,7 +102,8 @@ class Aggregator:
         if batch.taken and not await self._commit(batch, revision or b""):
             return False  # Another aggregator is at work.
         if len(batch.taken) < len(entries):
-            self._start, self._rewind_at = b"(" + entries[-1][0], time.monotonic() + REWIND_SECONDS
+            self._start = b"(" + entries[-1][0]
+            self._rewind_at = time.monotonic() + REWIND_SECONDS
         return len(entries) == BATCH
 
     def _read(self, entries: list[tuple[bytes, list[bytes]]]) -> Batch:
@@ -139,7 +144,7 @@ class Aggregator:
         return True
 
 
-def _remember(batch: Batch, fresh: list[Attempt]) -> list[Command]:
+def _remember(batch: Batch, fresh: list[RollupEntry]) -> list[Command]:
     """Ids age by the stream's clock, so a copy is known however long it waited for an aggregator."""
     stream_time = int(batch.taken[-1].split(b"-")[0]) // 1000
     commands: list[Command] = [("ZREMRANGEBYSCORE", layout.COUNTED, "-inf", f"({stream_time - REPEAT_SECONDS}")]

@@ -7,13 +7,13 @@ import msgspec
 
 from shared import sse, wire
 from shared.dialects import Refusal, error_event, error_message, status_of
-from shared.usage.record import Outcome, Tokens
+from shared.usage.record import OutcomeKind, Tokens
 from workers.keep_warm import KeepWarm
 from workers.pipeline.accounting.settle import cached_tokens, next_trail
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
-from workers.pipeline.reply.reader import Reading
+from workers.pipeline.reply.reader import ReplyReader
 from workers.pipeline.rewrite import Rewriter
 from workers.services import Services
 from workers.sink import JSON, Sink
@@ -25,7 +25,7 @@ MOST_EVENT_BYTES = 24 << 20
 TOKENS_PER_EVENT = 4
 
 
-class Wordless(Exception):
+class NoTextReply(Exception):
     """A call with restored tools was answered with no text. The client has seen nothing of that."""
 
 
@@ -41,19 +41,24 @@ def _header_safe(text: str) -> str:
 
 class Attempt:
     def __init__(self, services: Services, call: Call, plan: Plan, *, is_extra: bool = False) -> None:
-        self._services, self._call, self._plan, self._is_extra = services, call, plan, is_extra
-        self._dialect, self._rewriter = plan.request.dialect, Rewriter(call, plan)
-        self.reading = Reading(self._dialect, plan.target.provider)
+        self._services = services
+        self._call = call
+        self._plan = plan
+        self._is_extra = is_extra
+        self._dialect = plan.request.dialect
+        self._rewriter = Rewriter(call, plan)
+        self.reading = ReplyReader(self._dialect, plan.target.provider)
         self.began = self._answered = services.clock()
         self.status = 0
         self.hold: Hold | None = None
         self._head: dict[str, str] | None = {}  # The reply's headers, until they are sent.
         self._leading: list[str] = []
-        self._outcome: Outcome | None = None
+        self._outcome: OutcomeKind | None = None
 
     async def run(self, sink: Sink, reason: str, keep_warm: KeepWarm, patience: float) -> None:
-        """Raises `Failure` or `Wordless` only while the client has had no part of the reply."""
-        services, plan = self._services, self._plan
+        """Raises `Failure` or `NoTextReply` only while the client has had no part of the reply."""
+        services = self._services
+        plan = self._plan
         try:
             await services.prefixes.take_turn(self._call, plan, patience, self._leading)
             sink.confirm()
@@ -63,12 +68,15 @@ class Attempt:
             services.prefixes.release(self._leading, plan, written=False)
 
     async def _exchange(self, sink: Sink, reason: str, keep_warm: KeepWarm) -> None:
-        plan, body = self._plan, self._plan.request.encode()
+        plan = self._plan
+        body = self._plan.request.encode()
         self.began = self._services.clock()
         try:
             async with self._services.upstream.open(self._dialect, plan.url, plan.headers, body) as answer:
-                self.status, self._head = answer.status, answer.headers | route_headers(plan, reason)
-                size, body = len(body), b""  # A long stream need not hold its request twice.
+                self.status = answer.status
+                self._head = answer.headers | route_headers(plan, reason)
+                size = len(body)
+                body = b""  # A long stream need not hold its request twice.
                 ending = await self._read(answer, sink)
                 trail = self._conclude("failed" if self.reading.error or self._rewriter.failed else "ok")
                 await self._send(sink, ending, last=True)
@@ -82,7 +90,7 @@ class Attempt:
                 raise
             event = error_event(self._call.envelope.dialect, failure.status, error_message(failure.body))
             await self._send(sink, event.encode(), last=True)
-        except Wordless:
+        except NoTextReply:
             self._conclude("ok", leaves_trail=False)
             raise
         finally:
@@ -99,7 +107,7 @@ class Attempt:
         except Refusal as refusal:
             raise Failure(refusal.status, refusal.body(self._dialect), answer.headers) from None
         if self._rewriter.awaits_text:
-            raise Wordless
+            raise NoTextReply
         return ending
 
     def whole(self, body: bytes) -> bytes:
@@ -112,7 +120,9 @@ class Attempt:
         return self._rewriter.whole(reply, body)
 
     async def _stream(self, answer: Answer, sink: Sink) -> bytes:
-        reader, reading, begun = self._rewriter.reader(), self.reading, False
+        reader = self._rewriter.reader()
+        reading = self.reading
+        begun = False
         while reader.held < MOST_EVENT_BYTES and (piece := await answer.piece()):
             passed: list[sse.Event] = []
             for event in reader.feed(piece):
@@ -136,22 +146,28 @@ class Attempt:
         self._services.prefixes.release(self._leading, self._plan, written=True)
 
     async def _send(self, sink: Sink, data: bytes, *, last: bool) -> None:
-        head, self._head = self._head, None
+        head = self._head
+        self._head = None
         await sink.send(data, last=last, status=self.status if head else 0, headers=head)
 
-    def settle(self, outcome: Outcome) -> None:
+    def settle(self, outcome: OutcomeKind) -> None:
         """Conclude the attempt if that is not done, and meter it. Nothing here waits, so a cancelled call is too."""
         self._conclude(outcome)
         ended = Ended(self.began, self.status, self._outcome or outcome, self._is_extra)
         self._services.meter.add(record_of(self._call, self._plan, self.reading, ended))
 
-    def _conclude(self, outcome: Outcome, *, leaves_trail: bool = True) -> Trail | None:
+    def _conclude(self, outcome: OutcomeKind, *, leaves_trail: bool = True) -> Trail | None:
         """Store what the client's next call depends on, which may come the moment that this one ends."""
         if self._outcome:
             return None
         self._outcome = outcome
-        services, call, plan, reading = self._services, self._call, self._plan, self.reading
-        tenant, target, tokens = call.envelope.tenant, plan.target, reading.tokens(long=plan.long)
+        services = self._services
+        call = self._call
+        plan = self._plan
+        reading = self.reading
+        tenant = call.envelope.tenant
+        target = plan.target
+        tokens = reading.tokens(long=plan.long)
         if self.hold:
             services.budgets.settle(self.hold, target.cost(self._billed(tokens)) or 0)
         if not leaves_trail or call.envelope.action or not (outcome == "ok" or reading.has_usage):
@@ -159,14 +175,14 @@ class Attempt:
         trail = next_trail(call, plan, reading, (self.began, self._answered))
         services.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
         services.gaps.begin(tenant, trail)
-        services.keepsakes.keep_tools(call, target)
+        services.saved_context.keep_tools(call, target)
         if cached_tokens(plan, reading, tokens):
             services.prefixes.head_is_warm(tenant, plan, self.began)
         if (translation := self._rewriter.translation) and translation.kept:
-            services.keepsakes.keep_reasoning(call, target, translation.identity, translation.kept)
+            services.saved_context.keep_reasoning(call, target, translation.identity, translation.kept)
         is_stored = self._dialect == "responses" and plan.request.get("store") is not False
         if reading.id and (is_stored or plan.request.get("thread")):
-            services.keepsakes.keep_origin(call, target, reading.id)
+            services.saved_context.keep_origin(call, target, reading.id)
         return trail
 
     def _billed(self, reported: Tokens) -> Tokens:

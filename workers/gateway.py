@@ -12,15 +12,15 @@ from shared import wire
 from shared.dialects import Dialect, Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.store import refusal_for
-from workers.attempt import Attempt, Wordless, route_headers
+from workers.attempt import Attempt, NoTextReply, route_headers
 from workers.keep_warm import KeepWarm
 from workers.pipeline.call import Call
 from workers.pipeline.edits.anchor import Level
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning import headers as address
 from workers.pipeline.planning import thinking
-from workers.pipeline.planning.plan import Choices, Plan
-from workers.pipeline.route import Choice, none_fits
+from workers.pipeline.planning.plan import Plan, PlanOptions
+from workers.pipeline.route import Candidate, none_fits
 from workers.pipeline.translate import Ineligible, translate_error
 from workers.prepare import Preparer
 from workers.services import Services
@@ -61,9 +61,10 @@ class Gateway:
             log.exception("call failed", request_id=envelope.request_id)
             await refuse(sink, envelope.dialect, Refusal(500, f"Kedge failed. Its log names {envelope.request_id}."))
 
-    async def _try_targets(self, call: Call, choices: list[Choice], sink: Sink, patience: float) -> None:
+    async def _try_targets(self, call: Call, choices: list[Candidate], sink: Sink, patience: float) -> None:
         """Try each target once; then, after a wait, those that may work by then."""
-        settings, clock = self.services.config.failover, asyncio.get_running_loop().time
+        settings = self.services.config.failover
+        clock = asyncio.get_running_loop().time
         failures: dict[str, Failure] = {}
         unfit: list[str] = []
         queue = [(0.0, 0, choice) for choice in choices]  # When to try, how often it has been tried, and what.
@@ -79,11 +80,12 @@ class Gateway:
             except Failure as failure:
                 if not failure.may_work_elsewhere:
                     raise
-                failures[target.id], asked = failure, failure.retry_after
+                failures[target.id] = failure
+                asked = failure.retry_after
                 cooldowns.begin(self.services.store, target, settings.cooldown_seconds if asked is None else asked)
                 wait = FIRST_BACKOFF_SECONDS * 2**tries * random.uniform(0.75, 1.25) if asked is None else asked
                 if failure.may_work_again and tries < settings.retries and wait <= settings.longest_wait_seconds:
-                    queue.append((clock() + wait, tries + 1, Choice(target, "retry")))
+                    queue.append((clock() + wait, tries + 1, Candidate(target, "retry")))
         if failures:
             raise max(failures.values(), key=lambda failure: failure.answered)
         raise none_fits(unfit)
@@ -96,19 +98,20 @@ class Gateway:
                 return await Attempt(self.services, call, plan, is_extra=is_extra).run(
                     sink, reason, self.keep_warm, patience
                 )
-            except Wordless:
-                choices, is_extra = Choices(restore_tools=False, drop_thinking=call.history.thinks), True
+            except NoTextReply:
+                choices = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks)
+                is_extra = True
             except Failure as failure:
-                if plan.choices.drop_thinking or not thinking.may_recover(
+                if plan.options.drop_thinking or not thinking.may_recover(
                     call, plan.target, failure.status, failure.body
                 ):
                     _reword(failure, plan, call.envelope.dialect, reason)
                     raise
                 THINKING_DROPS.inc()
-                choices = replace(plan.choices, drop_thinking=True)
+                choices = replace(plan.options, drop_thinking=True)
             plan = await self.preparer.plan(call, plan.target, choices)
 
-    async def _count_tokens(self, call: Call, choices: list[Choice], sink: Sink) -> None:
+    async def _count_tokens(self, call: Call, choices: list[Candidate], sink: Sink) -> None:
         """Ask the target that would get the call. Where that cannot count, Claude Code still needs a figure."""
         unfit = []
         for target, _ in choices:
@@ -125,10 +128,8 @@ class Gateway:
 
     async def _list_models(self, envelope: Envelope, sink: Sink) -> None:
         [vendor] = self.services.catalog.targets(envelope, Request.of(envelope.dialect, {}))
-        url, headers = (
-            address.url(envelope, vendor, envelope.dialect),
-            address.headers(envelope, vendor, envelope.dialect),
-        )
+        url = address.url(envelope, vendor, envelope.dialect)
+        headers = address.headers(envelope, vendor, envelope.dialect)
         await self._forward(envelope.dialect, url, headers, None, sink)
 
     async def _forward(

@@ -44,11 +44,13 @@ QUEUE_WAIT = Histogram("kedge_queue_wait_seconds", "From a call's ticket to its 
 Answering = Callable[[Envelope, bytes, Sink], Awaitable[None]]
 
 
-class Line:
+class EdgeChannel:
     """The connection of one call to its edge."""
 
     def __init__(self, process: Process, ticket: Ticket) -> None:
-        self._store, self._post, self.ticket = process.store, process.post, ticket
+        self._store = process.store
+        self._pubsub = process.pubsub
+        self.ticket = ticket
         self.task: asyncio.Task[None]
         self.heard = time.monotonic()
         self.pieces: asyncio.Future[Pieces] | None = None
@@ -59,17 +61,18 @@ class Line:
     def hear(self, taken: int) -> None:
         """The edge still wants the call, and its client has taken this many bytes in all."""
         self._window.give(max(0, taken - self._taken))
-        self.heard, self._taken = time.monotonic(), max(taken, self._taken)
+        self.heard = time.monotonic()
+        self._taken = max(taken, self._taken)
 
     async def pull(self, indexes: list[int]) -> Pieces:
         self.pieces = asyncio.get_running_loop().create_future()
-        self._post.send(self.ticket.edge, Pull(self.ticket.call, self._post.name, indexes))
+        self._pubsub.send(self.ticket.edge, Pull(self.ticket.call, self._pubsub.name, indexes))
         async with asyncio.timeout(protocol.SILENCE_SECONDS):
             return await self.pieces
 
     def started(self, stream: bool) -> None:
-        self._post.send(self.ticket.edge, Started(self.ticket.call, self._post.name, stream))
-        self._post.flush()
+        self._pubsub.send(self.ticket.edge, Started(self.ticket.call, self._pubsub.name, stream))
+        self._pubsub.flush()
 
     def confirm(self) -> None:
         self._store.flush()  # The edge must hear that the call has started before a provider does.
@@ -80,35 +83,43 @@ class Line:
             piece = data[start : start + step]
             await self._window.take(len(piece))
             self.ended = last and start + step >= len(data)
-            frame = Frame(self.ticket.call, self._post.name, self.frames, piece, self.ended, status, headers or {})
-            self._post.send(self.ticket.edge, frame, may_wait=True)
-            self.frames, status, headers = self.frames + 1, 0, None
+            frame = Frame(self.ticket.call, self._pubsub.name, self.frames, piece, self.ended, status, headers or {})
+            self._pubsub.send(self.ticket.edge, frame, may_wait=True)
+            self.frames = self.frames + 1
+            status = 0
+            headers = None
         if last:
-            self._post.flush()
+            self._pubsub.flush()
             self._store.flush()  # The client need not wait while the call is metered.
 
 
 class Intake:
     def __init__(self, process: Process, answer: Answering) -> None:
-        self._process, self._store, self._post, self._answer = process, process.store, process.post, answer
+        self._process = process
+        self._store = process.store
+        self._pubsub = process.pubsub
+        self._answer = answer
         self._limits = process.config.limits
-        self._lines: dict[str, Line] = {}
+        self._channels: dict[str, EdgeChannel] = {}
         self._transit = Allowance(TRANSIT_BYTES)
         self._large = Allowance(int(self._limits.large_bodies_mb * 2**20))
         remembered = int(process.config.cache.history_memory_mb * 2**20)
         self._pieces: LRUCache[tuple[str, bytes], bytes] = LRUCache(remembered // PIECE_BYTES)
-        process.post.on_note, process.post.on_gone = self._on_note, self._on_gone
-        IN_FLIGHT.set_function(lambda: len(self._lines))
+        process.pubsub.on_note = self._on_note
+        process.pubsub.on_gone = self._on_gone
+        IN_FLIGHT.set_function(lambda: len(self._channels))
 
     async def is_taking_calls(self) -> bool:
-        return self._post.listening.is_set() and not self._process.stopping.is_set()
+        return self._pubsub.listening.is_set() and not self._process.stopping.is_set()
 
     async def take_calls(self) -> None:
         """Run calls until the process is told to stop, then finish those that are begun."""
-        link, reaped, cursor = self._store.link(), 0.0, b"0"
+        link = self._store.link()
+        reaped = 0.0
+        cursor = b"0"
         while not self._process.stopping.is_set():
-            room = min(16, self._limits.calls_per_worker - len(self._lines))
-            if not room or not self._post.listening.is_set():
+            room = min(16, self._limits.calls_per_worker - len(self._channels))
+            if not room or not self._pubsub.listening.is_set():
                 await asyncio.sleep(0.02)
                 continue
             # Workers share one consumer name: a ticket is theirs only from the read to the claim.
@@ -126,7 +137,7 @@ class Intake:
                 self._store.tell("XGROUP", "CREATE", keys.TICKETS, GROUP, "0", "MKSTREAM")  # Redis may be a new one.
                 await asyncio.sleep(0.05)
         link.close()
-        if tasks := [line.task for line in self._lines.values()]:
+        if tasks := [channel.task for channel in self._channels.values()]:
             await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
             for task in tasks:
                 task.cancel()
@@ -134,31 +145,31 @@ class Intake:
 
     async def beat(self) -> None:
         """Show that this worker lives, and stop the calls that their edge no longer speaks of."""
-        await self._post.listening.wait()
+        await self._pubsub.listening.wait()
         while True:
             if await self.is_taking_calls():
                 self._store.tell("SET", keys.WORKER_ALIVE, 1, "PX", ALIVE_MS)
                 self._store.tell("PEXPIRE", keys.WORKER_ALIVE, ALIVE_MS)  # A full Redis refuses the SET, but not this.
             running: dict[str, dict[str, int]] = defaultdict(dict)
             now = time.monotonic()
-            for name, line in self._lines.items():
-                if now - line.heard > 2 * protocol.SILENCE_SECONDS:
-                    line.task.cancel()
-                elif not line.ended:
-                    running[line.ticket.edge][name] = line.frames
+            for name, channel in self._channels.items():
+                if now - channel.heard > 2 * protocol.SILENCE_SECONDS:
+                    channel.task.cancel()
+                elif not channel.ended:
+                    running[channel.ticket.edge][name] = channel.frames
             for edge, frames in running.items():
-                self._post.send(edge, Alive("", self._post.name, frames))
+                self._pubsub.send(edge, Alive("", self._pubsub.name, frames))
             await asyncio.sleep(protocol.BEAT_SECONDS)
 
     def _claim(self, entries: list[Any]) -> None:
         for entry, fields in filter(None, entries):
             if not (ticket := read_ticket(fields[1] if fields else b"")):
                 self._pass_over(entry)
-            elif ticket.call not in self._lines:
+            elif ticket.call not in self._channels:
                 QUEUE_WAIT.observe(max(0, time.time() - ticket.queued_at))
-                line = self._lines[ticket.call] = Line(self._process, ticket)
-                line.task = asyncio.create_task(self._run(line, entry))
-                line.task.add_done_callback(lambda _, name=ticket.call: self._lines.pop(name))  # type: ignore[misc]
+                channel = self._channels[ticket.call] = EdgeChannel(self._process, ticket)
+                channel.task = asyncio.create_task(self._run(channel, entry))
+                channel.task.add_done_callback(lambda _, name=ticket.call: self._channels.pop(name))  # type: ignore[misc]
 
     def _pass_over(self, entry: bytes) -> None:
         """Leave a ticket where a newer worker's reaper takes it at once, unless its edge must have given up."""
@@ -171,40 +182,40 @@ class Intake:
         self._store.tell("XACK", keys.TICKETS, GROUP, entry)
         self._store.tell("XDEL", keys.TICKETS, entry)
 
-    async def _run(self, line: Line, entry: bytes) -> None:
+    async def _run(self, channel: EdgeChannel, entry: bytes) -> None:
         with contextlib.ExitStack() as held, contextlib.suppress(TimeoutError):
             try:
-                request = await self._fetch(line) if await self._make_room(line, held) else None
+                request = await self._fetch(channel) if await self._make_room(channel, held) else None
             finally:
                 # Until the edge knows of the claim, only the ticket can save the call from this worker's death.
                 # Sent a turn later, the removal shares a round trip with the call's first reads.
                 asyncio.get_running_loop().call_soon(self._remove, entry)
             if request:
-                await self._answer(*request, line)
+                await self._answer(*request, channel)
 
-    async def _make_room(self, line: Line, held: contextlib.ExitStack) -> bool:
+    async def _make_room(self, channel: EdgeChannel, held: contextlib.ExitStack) -> bool:
         """A large body waits its turn. False if it was refused."""
-        if (size := line.ticket.size) > protocol.LARGE_BODY_BYTES:
-            dialect = (await line.pull([])).envelope.dialect  # The claim cannot wait for room.
+        if (size := channel.ticket.size) > protocol.LARGE_BODY_BYTES:
+            dialect = (await channel.pull([])).envelope.dialect  # The claim cannot wait for room.
             try:
                 await asyncio.wait_for(self._large.take(size), self._limits.queue_wait_seconds)
             except TimeoutError:
-                await refuse(line, dialect, unavailable("Kedge is running as many large requests as it may."))
+                await refuse(channel, dialect, unavailable("Kedge is running as many large requests as it may."))
                 return False
             held.callback(self._large.give, size)
         return True
 
-    async def _fetch(self, line: Line) -> tuple[Envelope, bytes]:
+    async def _fetch(self, channel: EdgeChannel) -> tuple[Envelope, bytes]:
         """The body. Most of it has usually come with the conversation's last call."""
-        names = [(line.ticket.tenant, digest) for digest in line.ticket.pieces]
+        names = [(channel.ticket.tenant, digest) for digest in channel.ticket.pieces]
         pieces = [*(self._pieces.get(name, b"") for name in names), b""]
         lacking = [index for index, piece in enumerate(pieces) if not piece]
         for start in range(0, len(lacking), PULL_PIECES):
             indexes = lacking[start : start + PULL_PIECES]
-            size = min(line.ticket.size, len(indexes) * PIECE_BYTES)
+            size = min(channel.ticket.size, len(indexes) * PIECE_BYTES)
             await self._transit.take(size)
             try:
-                answer = await line.pull(indexes)
+                answer = await channel.pull(indexes)
             finally:
                 self._transit.give(size)
             for index, piece in zip(indexes, answer.pieces, strict=True):
@@ -215,19 +226,19 @@ class Intake:
 
     def _on_note(self, note: AnyNote) -> None:
         for name, taken in note.calls.items() if isinstance(note, Alive) else [(note.call, 0)]:
-            if line := self._lines.get(name):
-                line.hear(taken)
-        if not (line := self._lines.get(note.call)):
+            if channel := self._channels.get(name):
+                channel.hear(taken)
+        if not (channel := self._channels.get(note.call)):
             return
-        if isinstance(note, Pieces) and line.pieces and not line.pieces.done():
-            line.pieces.set_result(note)
-        elif isinstance(note, Cancel) and not line.ended:
-            line.task.cancel()
+        if isinstance(note, Pieces) and channel.pieces and not channel.pieces.done():
+            channel.pieces.set_result(note)
+        elif isinstance(note, Cancel) and not channel.ended:
+            channel.task.cancel()
 
     def _on_gone(self, edge: str) -> None:
-        for line in self._lines.values():
-            if line.ticket.edge == edge and not line.ended:
-                line.task.cancel()
+        for channel in self._channels.values():
+            if channel.ticket.edge == edge and not channel.ended:
+                channel.task.cancel()
 
 
 def read_ticket(packed: bytes) -> Ticket | None:

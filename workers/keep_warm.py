@@ -10,13 +10,13 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.dialects import Refusal
-from shared.usage.record import Outcome
+from shared.usage.record import OutcomeKind
 from workers.pipeline.cache.lifetimes import RENEW_AT
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.ping import may_ping, ping
 from workers.pipeline.planning.plan import Plan
-from workers.pipeline.reply.reader import Reading
+from workers.pipeline.reply.reader import ReplyReader
 from workers.services import Services
 from workers.state.meter import Ended, record_of
 from workers.transports.http import Failure
@@ -48,7 +48,8 @@ class KeepWarm:
 
     def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
         """Take the place of the conversation's last call."""
-        name, warmth = (call.envelope.tenant, trail.conversation), trail.warmth.get(plan.target.id)
+        name = (call.envelope.tenant, trail.conversation)
+        warmth = trail.warmth.get(plan.target.id)
         self._held.pop(name, None)
         if self._services.config.cache.keep_warm and warmth and warmth.used_at == trail.at and may_ping(plan):
             with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
@@ -72,10 +73,11 @@ class KeepWarm:
         return self._pinging
 
     async def _renew(self, name: tuple[str, str], held: _Held) -> None:
-        services, envelope = self._services, held.call.envelope
+        services = self._services
+        envelope = held.call.envelope
         with contextlib.suppress(RedisError, Refusal):
-            outlook = replace(held.plan.outlook, gaps=await services.gaps.of(envelope.tenant))
-            pays = outlook.pays_to_renew(held.trail.ending, held.ttl, held.pings)
+            forecast = replace(held.plan.forecast, gaps=await services.gaps.of(envelope.tenant))
+            pays = forecast.pays_to_renew(held.trail.ending, held.ttl, held.pings)
             if not pays or not await services.trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
                 return
             began = services.clock()
@@ -85,11 +87,13 @@ class KeepWarm:
 
     async def _ping(self, held: _Held, began: float) -> bool:
         """Whether the entry was there to renew. A ping that had to write it again is the last."""
-        services, plan = self._services, held.plan
+        services = self._services
+        plan = held.plan
         if not (request := ping(plan)):
             return False
-        reading, status = Reading(request.dialect, plan.target.provider), 0
-        outcome: Outcome = "failed"
+        reading = ReplyReader(request.dialect, plan.target.provider)
+        status = 0
+        outcome: OutcomeKind = "failed"
         hold = await services.budgets.hold(held.call.envelope.tenant, plan, output_tokens=1)
         try:
             async with services.upstream.open(request.dialect, plan.url, plan.headers, request.encode()) as answer:

@@ -16,8 +16,8 @@ from workers.pipeline.edits.anchor import LEVELS, Anchored, Level, Policy
 from workers.pipeline.history import parse
 from workers.pipeline.history.chain import History, check
 from workers.pipeline.history.parse import Parsed
-from workers.pipeline.planning.plan import Choices, Plan, plan
-from workers.pipeline.route import Choice, route
+from workers.pipeline.planning.plan import Plan, PlanOptions, plan
+from workers.pipeline.route import Candidate, route
 from workers.pipeline.target import Target
 from workers.pipeline.translate import keeps_state
 from workers.services import Services
@@ -36,7 +36,8 @@ class _Read(NamedTuple):
 
 class Preparer:
     def __init__(self, services: Services, default_level: Level) -> None:
-        self._services, self._level = services, services.config.compression.level or default_level
+        self._services = services
+        self._level = services.config.compression.level or default_level
         room = services.config.cache.history_memory_mb * 2**20
         self._recent: LRUCache[tuple[str, str, bytes], _Read] = LRUCache(room, getsizeof=lambda read: read.size)
 
@@ -54,15 +55,19 @@ class Preparer:
 
     async def prepare(
         self, envelope: Envelope, history: History, *, in_batch: bool = False
-    ) -> tuple[Call, list[Choice]]:
+    ) -> tuple[Call, list[Candidate]]:
         """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
-        services, tenant, writes = self._services, envelope.tenant, envelope.action != "count_tokens"
+        services = self._services
+        tenant = envelope.tenant
+        writes = envelope.action != "count_tokens"
         targets = services.catalog.targets(envelope, history.request, in_batch=in_batch)
         anchoring = self._anchor(tenant, history, self._policy(envelope), writes=writes)
         too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
         if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
-            trail, heads = None, frozenset[str]()
-            anchored, cooling = await anchoring, await cooldowns.cooling(services.store, targets)
+            trail = None
+            heads = frozenset[str]()
+            anchored = await anchoring
+            cooling = await cooldowns.cooling(services.store, targets)
         else:
             trail, heads, cooling, anchored = await asyncio.gather(
                 services.trails.find(tenant, history, moves_on=writes),
@@ -86,13 +91,13 @@ class Preparer:
         call = await self._with_rare_state(call, targets)
         return call, route(call, targets, services.catalog.routing(history.request.get("model")), cooling)
 
-    async def plan(self, call: Call, target: Target, choices: Choices | None = None) -> Plan:
+    async def plan(self, call: Call, target: Target, choices: PlanOptions | None = None) -> Plan:
         """Raises `Ineligible` if the target cannot express the request."""
-        choices = choices or Choices()
+        choices = choices or PlanOptions()
         if call.trail and call.trail.drops_thinking:
             choices = replace(choices, drop_thinking=True)
         if keeps_state(call.envelope.dialect, target.provider):
-            choices = replace(choices, kept=await self._services.keepsakes.reasoning(call, target))
+            choices = replace(choices, kept=await self._services.saved_context.reasoning(call, target))
         return plan(call, target, choices)
 
     async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> Anchored:
@@ -108,7 +113,8 @@ class Preparer:
                 return anchored
 
     def _policy(self, envelope: Envelope) -> Policy:
-        settings, asked = self._services.config.compression, envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
+        settings = self._services.config.compression
+        asked = envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
         for level in LEVELS:
             if level == asked.lower():
                 # A request can only lower the level.
@@ -117,14 +123,17 @@ class Preparer:
 
     async def _with_rare_state(self, call: Call, targets: tuple[Target, ...]) -> Call:
         """What only some kinds of call need, and the rest should not wait for."""
-        services, tenant, history, provider = self._services, call.envelope.tenant, call.history, targets[0].provider
+        services = self._services
+        tenant = call.envelope.tenant
+        history = call.history
+        provider = targets[0].provider
         if history.is_partial:
-            return replace(call, origin=await services.keepsakes.origin(tenant, history))
+            return replace(call, origin=await services.saved_context.origin(tenant, history))
         if call.envelope.action == "compact" or history.shape == "with-tools":
             return call
         has_dropped_tools = call.trail and call.trail.toolset and call.extends
         if call.trail and has_dropped_tools and call.envelope.headers.get(RESTORE_HEADER) != "off":
-            return replace(call, tools=await services.keepsakes.tools(tenant, call.trail.toolset, targets))
+            return replace(call, tools=await services.saved_context.tools(tenant, call.trail.toolset, targets))
         before_question = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
         may_share_a_document = call.is_one_off and before_question >= provider.min_prefix_tokens / 2
         if may_share_a_document and not call.envelope.action:

@@ -10,7 +10,7 @@ from workers.state.gap_log import GapLog
 from workers.state.ledger import Ledger
 from workers.state.meter import Meter
 from workers.state.prefixes import Prefixes
-from workers.state.saved_context import Keepsakes
+from workers.state.saved_context import SavedContext
 from workers.state.trails import Trails
 from workers.targets.catalog import Catalog
 from workers.transports.http import Upstream
@@ -20,12 +20,14 @@ class Services:
     """`clock` is the time by which caches expire. A replay brings its own."""
 
     def __init__(self, config: Config, store: Store, clock: Callable[[], float] = time.time) -> None:
-        self.config, self.store, self.clock = config, store, clock
+        self.config = config
+        self.store = store
+        self.clock = clock
         self.shortest_ttl = min(provider.cache_ttl_seconds for provider in config.providers.values())
         life = config.cache.ledger_days * 86400
         self.ledger = Ledger(store, life)
         self.trails = Trails(store, life)
-        self.keepsakes = Keepsakes(store, life)
+        self.saved_context = SavedContext(store, life)
         self.gaps = GapLog(store, clock, fresh_seconds=self.shortest_ttl / 10)
         self.prefixes = Prefixes(store, clock)
         self.budgets = Budgets(config, store, clock)

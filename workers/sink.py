@@ -35,7 +35,8 @@ class Collected:
             raise unavailable("The call is not wanted now.")
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
-        self.status, self.headers = self.status or status, self.headers or headers or {}
+        self.status = self.status or status
+        self.headers = self.headers or headers or {}
         self.body += data
 
 

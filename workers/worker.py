@@ -15,7 +15,8 @@ async def serve(process: Process) -> None:
     services = Services(process.config, process.store)
     # An edit must be replayed for as long as its conversation lasts, which a Redis that forgets cannot promise.
     level: Level = "off" if process.launch.volatile else "safe"
-    gateway, batches = Gateway(services, level), Runner(process, level)
+    gateway = Gateway(services, level)
+    batches = Runner(process, level)
     intake = Intake(process, gateway.answer)
     app = access.application(process.config)
     role.add_probes(app, intake.is_taking_calls)

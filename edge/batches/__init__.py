@@ -4,10 +4,10 @@ from aiohttp import web
 
 from edge.batches.anthropic import MessageBatches
 from edge.batches.openai import Batches, Files
-from edge.batches.service import Desk
+from edge.batches.service import BatchService
 from shared.server.role import Process
 
 
 def add_routes(app: web.Application, process: Process) -> None:
-    desk = Desk(process)
-    app.add_routes([*MessageBatches(desk).routes(), *Files(desk).routes(), *Batches(desk).routes()])
+    service = BatchService(process)
+    app.add_routes([*MessageBatches(service).routes(), *Files(service).routes(), *Batches(service).routes()])

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from edge import rate
 from edge.batches import entries
-from edge.batches.service import Desk, check_size, page
+from edge.batches.service import BatchService, check_size, page
 from shared.batches import blobs
 from shared.batches.records import MESSAGE_BATCH, Batch
 from shared.dialects import Refusal, not_json
@@ -19,8 +19,8 @@ READERS = {"application/json": entries.of_document, "application/jsonl": entries
 
 
 class MessageBatches:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, service: BatchService) -> None:
+        self._service = service
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -36,35 +36,35 @@ class MessageBatches:
         if request.content_type not in READERS:
             raise not_json()
         check_size(request.content_length, MOST_BYTES)
-        await rate.take(self._desk.process, request[CALLER].tenant)
-        source = READERS[request.content_type](self._desk.pieces(request.content.readany, MOST_BYTES))
-        return web.json_response(self._shown(request, await self._desk.accept(request, "messages", source)))
+        await rate.take(self._service.process, request[CALLER].tenant)
+        source = READERS[request.content_type](self._service.pieces(request.content.readany, MOST_BYTES))
+        return web.json_response(self._shown(request, await self._service.accept(request, "messages", source)))
 
     async def _list(self, request: web.Request) -> web.Response:
         before = request.query.get("before_id", "")
         cursor = before or request.query.get("after_id", "")
-        found = Batch.each(self._desk.store, request[CALLER].tenant, MESSAGE_BATCH, cursor, rising=bool(before))
+        found = Batch.each(self._service.store, request[CALLER].tenant, MESSAGE_BATCH, cursor, rising=bool(before))
         shown = (self._shown(request, batch) async for batch in found)
         return web.json_response(await page(request, shown, 20, 1000, flip=bool(before)))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(request, await self._desk.named(request, Batch, MESSAGE_BATCH)))
+        return web.json_response(self._shown(request, await self._service.named(request, Batch, MESSAGE_BATCH)))
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(request, await self._desk.cancel(request, MESSAGE_BATCH)))
+        return web.json_response(self._shown(request, await self._service.cancel(request, MESSAGE_BATCH)))
 
     async def _delete(self, request: web.Request) -> web.Response:
         batch = await self._ended(request)
-        await batch.delete(self._desk.store)
+        await batch.delete(self._service.store)
         return web.json_response({"id": batch.id, "message_batch_id": batch.id, "type": "message_batch_deleted"})
 
     async def _results(self, request: web.Request) -> web.StreamResponse:
         batch = await self._ended(request)
-        parts = [blobs.read(self._desk.store, batch.key(part), at_once=100) for part in ("output", "errors")]
-        return await self._desk.download(request, batch.output_bytes + batch.errors_bytes, *parts)
+        parts = [blobs.read(self._service.store, batch.key(part), at_once=100) for part in ("output", "errors")]
+        return await self._service.download(request, batch.output_bytes + batch.errors_bytes, *parts)
 
     async def _ended(self, request: web.Request) -> Batch:
-        batch = await self._desk.named(request, Batch, MESSAGE_BATCH)
+        batch = await self._service.named(request, Batch, MESSAGE_BATCH)
         if not batch.ended_at:
             raise Refusal(400, f"{batch.id} has not ended. Wait for it, or cancel it.")
         return batch
@@ -84,7 +84,7 @@ class MessageBatches:
             "cancel_initiated_at": _time(batch.cancelled_at),
             "archived_at": None,
             "results_url": f"{scheme}://{request.host}{PATH}/{batch.id}/results" if batch.ended_at else None,
-            "kedge": self._desk.progress(batch),
+            "kedge": self._service.progress(batch),
         }
 
 

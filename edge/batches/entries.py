@@ -33,14 +33,16 @@ class Entry(NamedTuple):
 
 
 async def items(entries: AsyncIterator[Entry], dialect: Dialect) -> AsyncIterator[Item]:
-    rules, endpoint = ANTHROPIC if dialect == "messages" else OPENAI, ROUTES[dialect]
+    rules = ANTHROPIC if dialect == "messages" else OPENAI
+    endpoint = ROUTES[dialect]
     places: dict[str, str] = {}
     async for place, value, text in entries:
         if len(places) == rules.most_items:
             raise Refusal(400, f"A batch holds at most {rules.most_items:,} requests. Split it.")
         if not isinstance(value, dict) or not isinstance(value.get(rules.field), dict):
             raise Refusal(400, f'{place}: must be an object with "custom_id", and the request under "{rules.field}".')
-        name, model = value.get("custom_id"), value[rules.field].get("model")
+        name = value.get("custom_id")
+        model = value[rules.field].get("model")
         if not isinstance(name, str) or not rules.custom_id.fullmatch(name):
             raise Refusal(400, f"{place}: custom_id must be a string of {rules.custom_id_in_words}.")
         if name in places:
@@ -69,7 +71,8 @@ async def of_lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[Entry]:
 
 async def of_document(pieces: AsyncIterator[bytes]) -> AsyncIterator[Entry]:
     """The elements of `{"requests": [...]}`."""
-    text, number = _Text(pieces), 0
+    text = _Text(pieces)
+    number = 0
     try:
         if not (await text.take("{") and await text.take('"requests"') and await text.take(":", "[")):
             raise Refusal(400, 'The body must be {"requests": [...]}, with no other key.')
@@ -88,8 +91,10 @@ class _Text:
     """A window on a JSON text. The library parses each value; this only finds where the next one starts."""
 
     def __init__(self, pieces: AsyncIterator[bytes]) -> None:
-        self._pieces, self._decode = pieces, codecs.getincrementaldecoder("utf-8-sig")().decode
-        self._text, self._at = "", 0
+        self._pieces = pieces
+        self._decode = codecs.getincrementaldecoder("utf-8-sig")().decode
+        self._text = ""
+        self._at = 0
 
     async def goes_on(self) -> bool:
         """Skip white space, and say whether anything follows."""
@@ -118,7 +123,8 @@ class _Text:
                 if not (is_cut and await self._read(len(self._text) - self._at + 1)):  # Doubling keeps this linear.
                     raise
             else:
-                start, self._at = self._at, end
+                start = self._at
+                self._at = end
                 return Entry(place, value, self._text[start:end])
 
     async def _read(self, size: int) -> bool:
@@ -127,7 +133,8 @@ class _Text:
             more.append(self._decode(piece))
             size -= len(piece)
         if more:
-            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+            self._text = "".join([self._text[self._at :], *more])
+            self._at = 0
         return bool(more)
 
 

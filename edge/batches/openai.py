@@ -10,7 +10,7 @@ from aiohttp import BodyPartReader, web
 
 from edge import rate
 from edge.batches import entries
-from edge.batches.service import Desk, check_size, page
+from edge.batches.service import BatchService, check_size, page
 from shared.batches import blobs
 from shared.batches.records import DAY, FILE, OPENAI_BATCH, Batch, File, new_id, together
 from shared.dialects import ROUTES, Dialect, Refusal, not_json
@@ -44,8 +44,8 @@ class Order(msgspec.Struct):
 
 
 class Files:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, service: BatchService) -> None:
+        self._service = service
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -60,54 +60,60 @@ class Files:
         if request.content_type != "multipart/form-data":
             raise Refusal(415, "Send multipart/form-data, with the fields purpose and file.")
         check_size(request.content_length, MOST_BYTES + FORM_BYTES // 2)
-        desk, tenant, now, fields = self._desk, request[CALLER].tenant, time.time(), {}
-        await rate.take(desk.process, tenant)
+        service = self._service
+        tenant = request[CALLER].tenant
+        now = time.time()
+        fields = {}
+        await rate.take(service.process, tenant)
         file = File(id=new_id(FILE), tenant=tenant, created_at=now, kept_until=0, filename="", purpose="batch", size=0)
-        with desk.undoing(file.key("content")):
-            form = await desk.patiently(request.multipart())
+        with service.undoing(file.key("content")):
+            form = await service.patiently(request.multipart())
             for _ in range(MOST_FIELDS):
-                if not isinstance(part := await desk.patiently(form.next()), BodyPartReader):
+                if not isinstance(part := await service.patiently(form.next()), BodyPartReader):
                     break
                 if part.name == "file" and not file.filename:
                     await self._store(part, file)
                 else:
-                    value = b"".join([piece async for piece in desk.pieces(part.read_chunk, FORM_BYTES)])
+                    value = b"".join([piece async for piece in service.pieces(part.read_chunk, FORM_BYTES)])
                     fields[part.name or ""] = value.decode(errors="replace")
             if not file.size:
                 raise Refusal(400, "file: a file that is not empty is required.")
             file.kept_until = int(now) + _checked(json.dumps(fields).encode(), Upload).seconds
-        await together(desk.store, file.saving(FILE))
+        await together(service.store, file.saving(FILE))
         return web.json_response(_file(file))
 
     async def _store(self, part: BodyPartReader, file: File) -> None:
         file.filename = (part.filename or "batch.jsonl")[:255].encode(errors="replace").decode()
-        async for piece in self._desk.pieces(partial(part.read_chunk, blobs.CHUNK_BYTES), MOST_BYTES):
-            await blobs.append(self._desk.store, file.key("content"), piece)
+        async for piece in self._service.pieces(partial(part.read_chunk, blobs.CHUNK_BYTES), MOST_BYTES):
+            await blobs.append(self._service.store, file.key("content"), piece)
             file.size += len(piece)
 
     async def _list(self, request: web.Request) -> web.Response:
-        after, rising = request.query.get("after", ""), request.query.get("order") == "asc"
-        found = File.each(self._desk.store, request[CALLER].tenant, FILE, after, rising=rising)
+        after = request.query.get("after", "")
+        rising = request.query.get("order") == "asc"
+        found = File.each(self._service.store, request[CALLER].tenant, FILE, after, rising=rising)
         shown = (_file(file) async for file in found if request.query.get("purpose") in (None, file.purpose))
         return web.json_response({"object": "list"} | await page(request, shown, 10_000, 10_000))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return web.json_response(_file(await self._desk.named(request, File, FILE)))
+        return web.json_response(_file(await self._service.named(request, File, FILE)))
 
     async def _delete(self, request: web.Request) -> web.Response:
-        file = await self._desk.named(request, File, FILE)
-        await file.delete(self._desk.store)
+        file = await self._service.named(request, File, FILE)
+        await file.delete(self._service.store)
         return web.json_response({"id": file.id, "object": "file", "deleted": True})
 
     async def _content(self, request: web.Request) -> web.StreamResponse:
-        file = await self._desk.named(request, File, FILE)
+        file = await self._service.named(request, File, FILE)
         at_once = 1 if file.purpose == "batch" else 100  # In an output file, a chunk is one line.
-        return await self._desk.download(request, file.size, blobs.read(self._desk.store, file.key("content"), at_once))
+        return await self._service.download(
+            request, file.size, blobs.read(self._service.store, file.key("content"), at_once)
+        )
 
 
 class Batches:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, service: BatchService) -> None:
+        self._service = service
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -120,15 +126,18 @@ class Batches:
     async def _create(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":
             raise not_json()
-        desk, tenant = self._desk, request[CALLER].tenant
-        await rate.take(desk.process, tenant)
-        order = _checked(b"".join([piece async for piece in desk.pieces(request.content.readany, FORM_BYTES)]), Order)
-        file = await File.get(desk.store, tenant, FILE, order.input_file_id)
+        service = self._service
+        tenant = request[CALLER].tenant
+        await rate.take(service.process, tenant)
+        order = _checked(
+            b"".join([piece async for piece in service.pieces(request.content.readany, FORM_BYTES)]), Order
+        )
+        file = await File.get(service.store, tenant, FILE, order.input_file_id)
         dialect: Dialect = "chat" if order.endpoint == ROUTES["chat"] else "responses"
-        batch = await desk.accept(
+        batch = await service.accept(
             request,
             dialect,
-            entries.of_lines(blobs.read(desk.store, file.key("content"))),
+            entries.of_lines(blobs.read(service.store, file.key("content"))),
             input_file=file.id,
             metadata=json.dumps(order.metadata),
             output_seconds=order.output_expires_after.seconds if order.output_expires_after else 0,
@@ -137,15 +146,15 @@ class Batches:
 
     async def _list(self, request: web.Request) -> web.Response:
         after = request.query.get("after", "")
-        found = Batch.each(self._desk.store, request[CALLER].tenant, OPENAI_BATCH, after, rising=False)
+        found = Batch.each(self._service.store, request[CALLER].tenant, OPENAI_BATCH, after, rising=False)
         shown = (self._shown(batch) async for batch in found)
         return web.json_response({"object": "list"} | await page(request, shown, 20, 100))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(await self._desk.named(request, Batch, OPENAI_BATCH)))
+        return web.json_response(self._shown(await self._service.named(request, Batch, OPENAI_BATCH)))
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(await self._desk.cancel(request, OPENAI_BATCH)))
+        return web.json_response(self._shown(await self._service.cancel(request, OPENAI_BATCH)))
 
     def _shown(self, batch: Batch) -> Json:
         end = "cancelled" if batch.cancelled_at else "expired" if batch.expired else "completed"
@@ -166,7 +175,7 @@ class Batches:
             "request_counts": {"total": batch.total, "completed": batch.succeeded, "failed": failed},
             "metadata": json.loads(batch.metadata),
             **{name: int(at) or None for name, at in times.items()},
-            "kedge": self._desk.progress(batch),
+            "kedge": self._service.progress(batch),
         }
 
 

@@ -38,33 +38,41 @@ end
 log = structlog.get_logger()
 
 
-class Desk:
+class BatchService:
     def __init__(self, process: Process) -> None:
-        self.process, self.store, self._settings = process, process.store, process.config.batches
+        self.process = process
+        self.store = process.store
+        self._settings = process.config.batches
 
     async def accept(
         self, request: web.Request, dialect: Dialect, source: AsyncIterator[entries.Entry], **facts: Any
     ) -> Batch:
         """Store the items as they come, and then the batch and its job."""
-        prefix, now = MESSAGE_BATCH if dialect == "messages" else OPENAI_BATCH, time.time()
-        envelope, expires = self._envelope(request, dialect), now + self._settings.window_hours * 3600
+        prefix = MESSAGE_BATCH if dialect == "messages" else OPENAI_BATCH
+        now = time.time()
+        envelope = self._envelope(request, dialect)
+        expires = now + self._settings.window_hours * 3600
         facts |= {"created_at": now, "expires_at": expires, "kept_until": int(now + self._settings.kept_days * DAY)}
         batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect=dialect, **facts)
-        chunk, size = list[Item](), 0
+        chunk = list[Item]()
+        size = 0
         with self.undoing(batch.key("items")):
             async for item in entries.items(source, dialect):
                 if size > blobs.CHUNK_BYTES or len(chunk) == CHUNK_ITEMS:
                     await blobs.append(self.store, batch.key("items"), msgspec.msgpack.encode(chunk))
-                    chunk, size = [], 0
+                    chunk = []
+                    size = 0
                 chunk.append(item)
-                size, batch.total = size + len(item.text), batch.total + 1
+                size = size + len(item.text)
+                batch.total = batch.total + 1
             await blobs.append(self.store, batch.key("items"), msgspec.msgpack.encode(chunk))
         await together(self.store, [*batch.saving(prefix), *jobs.queueing(batch, envelope, self.process.launch.secret)])
         log.info("batch accepted", request_id=request[REQUEST_ID], tenant=batch.tenant, id=batch.id, items=batch.total)
         return batch
 
     def _envelope(self, request: web.Request, dialect: Dialect) -> Envelope:
-        envelope, vendor = envelope_of(request, dialect), self.process.config.providers[VENDORS[dialect]]
+        envelope = envelope_of(request, dialect)
+        vendor = self.process.config.providers[VENDORS[dialect]]
         envelope.query = ""
         envelope.headers.pop("idempotency-key", None)  # It names this request, and not each item.
         if not self.process.launch.secret:

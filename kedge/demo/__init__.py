@@ -86,12 +86,14 @@ async def _run(serve: bool, port: int | None) -> None:
 
 class Stage:
     def __init__(self, config: Config, http: aiohttp.ClientSession, primary: Simulator, fallback: Simulator) -> None:
-        self._http, self._providers = http, (primary, fallback)
+        self._http = http
+        self._providers = (primary, fallback)
         request = Request.of("messages", {"model": "agent"})
         self._targets = Catalog(config, time.time).targets(Envelope("", "", "messages"), request)
 
     async def play(self) -> list[Row]:
-        agent, rows = story.Agent(), []
+        agent = story.Agent()
+        rows = []
         for number, step in enumerate(story.STORY["steps"], 1):
             what = f"{number:2} {step.get('tool', 'answer')}"
             row, content = await self._call(what, agent.request(), story.reply_at(step), is_down=number in OUTAGE)
@@ -112,19 +114,23 @@ class Stage:
             served_by = [target.name for target in self._targets].index(response.headers["x-kedge-target"])
 
         def direct(request: Request, account: str) -> Charge:
-            target, cache = self._targets[is_down], self._providers[is_down].model
+            target = self._targets[is_down]
+            cache = self._providers[is_down].model
             return charge(
                 target, cache.serve(*as_sent_directly(request, target), primary.clock(), account), reply.tokens
             )
 
-        target, served, request = self._targets[served_by], self._providers[served_by], Request.of("messages", body)
+        target = self._targets[served_by]
+        served = self._providers[served_by]
+        request = Request.of("messages", body)
         kedge = charge(target, served.calls[-1].bill, served.calls[-1].output_tokens)
         unmarked = direct(markers.strip(request, None), "unmarked")
         return Row(what, target.provider.name, kedge, direct(request, "direct"), unmarked), content
 
 
 def _show(rows: list[Row]) -> None:
-    kedge, direct = total(row.kedge for row in rows), total(row.direct for row in rows)
+    kedge = total(row.kedge for row in rows)
+    direct = total(row.direct for row in rows)
     table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=True)
     table.add_column("\nCall", "Total")
     table.add_column("Simulated\nprovider")

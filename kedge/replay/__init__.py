@@ -38,7 +38,8 @@ def replay(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) -> 
     Each FILE is a Claude Code transcript, a JSONL of requests, or a folder of these, such as ~/.claude/projects.
     Providers are simulated: no key is used, and nothing leaves this machine.
     """
-    config, notes = checked_config(config_path, needs_provider_keys=False), Notes()
+    config = checked_config(config_path, needs_provider_keys=False)
+    notes = Notes()
     os.environ["no_proxy"] = "*"  # A proxy would be sent the calls to the simulators.
     logs.as_json("replay")
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
@@ -70,7 +71,8 @@ def _read_file(path: Path, notes: Notes) -> list[Recorded]:
         lines = path.read_bytes().splitlines()
     except OSError as fault:
         raise click.ClickException(printable(f"Cannot read {path}: {fault.strerror}.")) from None
-    transcript, requests = Transcript(notes), RequestLog(notes)
+    transcript = Transcript(notes)
+    requests = RequestLog(notes)
     for number, line in enumerate(lines, 1):
         place = Place(str(path), number)
         try:

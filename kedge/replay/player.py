@@ -78,12 +78,15 @@ async def play(config: Config, calls: Iterable[Recorded], start: float, notes: N
 
 class Player:
     def __init__(self, gateway: Gateway, clock: Clock, simulators: dict[str, Simulator]) -> None:
-        self._gateway, self._clock, self._simulators = gateway, clock, simulators
+        self._gateway = gateway
+        self._clock = clock
+        self._simulators = simulators
         self.played: dict[str, Played] = {}
 
     async def wait_until(self, at: float) -> None:
         """Send the pings that fall due meanwhile, and collect what was metered."""
-        keep_warm, store = self._gateway.keep_warm, self._gateway.services.store
+        keep_warm = self._gateway.keep_warm
+        store = self._gateway.services.store
         while (due := keep_warm.next_due()) is not None and due < at:
             self._clock.now = due
             await asyncio.gather(*keep_warm.renew_due())
@@ -97,7 +100,9 @@ class Player:
     async def play(self, name: str, call: Recorded) -> None:
         """A call that fails either way is in neither bill."""
         body = {key: value for key, value in call.body().items() if key not in ("stream", "stream_options")}
-        envelope, sink, raw = Envelope(name, DEFAULT_TENANT, call.dialect), Collected(), wire.dumps(body)
+        envelope = Envelope(name, DEFAULT_TENANT, call.dialect)
+        sink = Collected()
+        raw = wire.dumps(body)
         if len(raw) > MAX_BODY_BYTES:
             raise ValueError(f"the request is above Kedge's limit of {MAX_BODY_BYTES >> 20} MB")
         for simulator in self._simulators.values():

@@ -36,10 +36,12 @@ class RowCache(Model):
 async def simulated(config: Config, clock: Callable[[], float]) -> AsyncIterator[tuple[Config, dict[str, Simulator]]]:
     """The config with no real address, key or tenant left in it, and the simulators by provider."""
     async with contextlib.AsyncExitStack() as running:
-        providers, simulators = {}, {}
+        providers = {}
+        simulators = {}
         for name, provider in config.providers.items():
             simulator = simulators[name] = await running.enter_async_context(Simulator(RowCache(provider)))
-            simulator.clock, simulator.record = clock, False
+            simulator.clock = clock
+            simulator.record = False
             by_model = {pattern: _pointed_at(simulator, facts) for pattern, facts in provider.by_model.items()}
             providers[name] = Provider.model_validate(_pointed_at(simulator, dict(provider)) | {"by_model": by_model})
         yield config.model_copy(update={"providers": providers, "tenants": {}}), simulators

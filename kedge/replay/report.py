@@ -97,7 +97,8 @@ def show(result: Json) -> None:
         table.add_row(BILLS[name], *(f"{bill[column]:,}" for column in COLUMNS), dollars(bill["cost_usd"]))
     Console(width=200, highlight=False).print(table)
     click.echo()
-    priced, unpriced = result["priced"], result["unpriced_models"]
+    priced = result["priced"]
+    unpriced = result["unpriced_models"]
     if unpriced:
         click.echo(printable(f"No price is known for {', '.join(unpriced)}. Give one with --config."))
         share = f"{result['share_at_usual_ratios']:.1%} of the bill without it"

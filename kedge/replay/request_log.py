@@ -36,10 +36,12 @@ class RequestLog:
 
     def calls(self) -> list[Recorded]:
         starts = (line.time.timestamp() - GAP_SECONDS * n for n, (_, line) in enumerate(self._lines, 1) if line.time)
-        at, calls = next(starts, time.time()), []
+        at = next(starts, time.time())
+        calls = []
         for place, line in self._lines:
             at = line.time.timestamp() if line.time else at + GAP_SECONDS
-            dialect, has_tools = line.dialect or _dialect(line.body), bool(line.body.get("tools"))
+            dialect = line.dialect or _dialect(line.body)
+            has_tools = bool(line.body.get("tools"))
             calls.append(Recorded(place, at, dialect, line.body.copy, line.output_tokens or 0, has_tools))
         return calls
 
@@ -47,7 +49,8 @@ class RequestLog:
 def _dialect(body: Json) -> Dialect:
     if "input" in body:
         return "responses"
-    messages, tools = _objects(body.get("messages")), _objects(body.get("tools"))
+    messages = _objects(body.get("messages"))
+    tools = _objects(body.get("tools"))
     if "system" in body or any("name" in tool for tool in tools):
         return "messages"
     opens_with_system = any(message.get("role") in ("system", "developer") for message in messages[:1])

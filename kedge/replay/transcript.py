@@ -122,7 +122,8 @@ class Transcript:
             self._nodes[line.uuid] = self._newest[line.is_sidechain] = self._node(place, line)
 
     def _node(self, place: Place, line: Line) -> Node:
-        parent, message = self._nodes.get(line.parent_uuid or ""), line.message
+        parent = self._nodes.get(line.parent_uuid or "")
+        message = line.message
         if line.parent_uuid and not parent:
             parent = self._newest.get(line.is_sidechain)
             self._notes.assumed.add(NO_PARENT)
@@ -145,7 +146,8 @@ class Transcript:
         ttl: dict[str, Json] = {}
         for name, answer in self._answers.items():
             self._notes.assumed.add(REBUILT)
-            usage, thread = answer.usage, answer.asked.thread
+            usage = answer.usage
+            thread = answer.asked.thread
             request = self._requests.get(answer.line.request_ref)
             if not (shape := self._shapes.get(request.shape_hash) if request else None):
                 shape = fillers[thread] = fillers.get(thread) or self._filler(answer)

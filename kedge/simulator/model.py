@@ -183,7 +183,8 @@ def _plan_markers(body: Json, blocks: list[Block]) -> Plan:
 def _plan_explicit(dialect: str, body: Json, blocks: list[Block]) -> Plan:
     options = body.get("prompt_cache_options") or {}
     marks = rules.breakpoints(dialect, body, blocks)
-    searches, writes = [[i] for i in marks[-80:]], marks[-rules.MAX_MARKERS :]
+    searches = [[i] for i in marks[-80:]]
+    writes = marks[-rules.MAX_MARKERS :]
     if options.get("mode") != "explicit":
         ends = [i for i, block in enumerate(blocks) if _ends_input(block, blocks[i + 1 : i + 2])]
         searches.append(ends[-LOOKBACK - 1 :])

@@ -24,7 +24,7 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 @dataclass
-class Call:
+class ReceivedRequest:
     dialect: str
     body: Json = field(repr=False)
     raw: bytes = field(repr=False)
@@ -52,11 +52,11 @@ class Simulator:
         self.model = model or Model()
         self.port = port
         self.script: deque[Reply] = deque()
-        self.respond: Callable[[Call], Reply] = lambda call: Reply("Done.")
+        self.respond: Callable[[ReceivedRequest], Reply] = lambda call: Reply("Done.")
         self.clock: Callable[[], float] = time.monotonic
         self.record = True  # If not, calls are listed without their bodies.
-        self.calls: list[Call] = []
-        self.counts: list[Call] = []  # Requests to count tokens.
+        self.calls: list[ReceivedRequest] = []
+        self.counts: list[ReceivedRequest] = []  # Requests to count tokens.
         self.rejections: list[str] = []  # Why each refused request was refused. These are not among the calls.
         self.app = web.Application(client_max_size=MAX_BODY_BYTES)
         self.app.add_routes([web.post(path, partial(self._serve, dialect)) for dialect, path in PATHS.items()])
@@ -83,7 +83,7 @@ class Simulator:
             self.model.commit(turn.admission)
         return turn.reply.status, turn.whole
 
-    def _admit(self, call: Call) -> Admission:
+    def _admit(self, call: ReceivedRequest) -> Admission:
         try:
             call.body = wire.loads(call.raw)
         except (ValueError, RecursionError) as error:
@@ -95,17 +95,18 @@ class Simulator:
         call.bill = admission.bill
         return admission
 
-    def _refuse(self, call: Call, rejection: Rejected) -> Turn:
+    def _refuse(self, call: ReceivedRequest, rejection: Rejected) -> Turn:
         self.rejections.append(rejection.message)
         reply = Reply(status=400, message=rejection.message)
         return Turn(reply, replies.error(call.dialect, reply))
 
-    def _keep(self, call: Call, among: list[Call]) -> None:
+    def _keep(self, call: ReceivedRequest, among: list[ReceivedRequest]) -> None:
         among.append(call)
         if not self.record:
-            call.body, call.raw = {}, b""
+            call.body = {}
+            call.raw = b""
 
-    def _turn(self, call: Call) -> Turn:
+    def _turn(self, call: ReceivedRequest) -> Turn:
         try:
             admission = self._admit(call)
             limit = _output_limit(call)
@@ -145,18 +146,20 @@ class Simulator:
     async def _count(self, request: web.Request) -> web.Response:
         call = _call("messages", await request.read(), request.headers)
         try:
-            status, whole = 200, {"input_tokens": self._admit(call).bill.total}
+            status = 200
+            whole = {"input_tokens": self._admit(call).bill.total}
             self._keep(call, self.counts)
         except Rejected as rejection:
-            status, whole = 400, self._refuse(call, rejection).whole
+            status = 400
+            whole = self._refuse(call, rejection).whole
         return web.json_response(whole, status=status, headers=_headers("messages"))
 
 
-def _call(dialect: str, raw: bytes, headers: Mapping[str, str]) -> Call:
-    return Call(dialect, {}, raw, {name.lower(): value for name, value in headers.items()})
+def _call(dialect: str, raw: bytes, headers: Mapping[str, str]) -> ReceivedRequest:
+    return ReceivedRequest(dialect, {}, raw, {name.lower(): value for name, value in headers.items()})
 
 
-def _output_limit(call: Call) -> int | None:
+def _output_limit(call: ReceivedRequest) -> int | None:
     if call.dialect == "responses" and (call.body.get("prompt_cache_options") or {}).get("prewarm"):
         return 0
     limits = map(call.body.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
@@ -166,7 +169,7 @@ def _output_limit(call: Call) -> int | None:
     raise Rejected("max_tokens: a whole number, zero or more, is required")
 
 
-def _write(call: Call, reply: Reply, admission: Admission) -> Turn:
+def _write(call: ReceivedRequest, reply: Reply, admission: Admission) -> Turn:
     streamed = call.body.get("stream")
     if reply.status == 200 and reply.error_after is not None and not streamed:
         reply = replace(reply, status=529)

@@ -21,7 +21,8 @@ GRACE_SECONDS = DAY  # How long past a batch's expiry a provider may still hand 
 
 def queueing(batch: Batch, envelope: Envelope, secret: str | None) -> list[Command]:
     """What arq's `enqueue_job` sends, as commands, so that a batch and its job are stored together or not at all."""
-    now, arguments = int(time.time() * 1000), (VERSION, batch.tenant, batch.id)
+    now = int(time.time() * 1000)
+    arguments = (VERSION, batch.tenant, batch.id)
     job = serialize_job(FUNCTION, arguments, {}, None, now, serializer=msgspec.msgpack.encode)
     sealed = _cipher(secret).encrypt(msgspec.msgpack.encode(envelope))
     return [

@@ -81,7 +81,9 @@ def _list_key(tenant: str, prefix: str) -> str:
     return keys.of_tenant(tenant, "batch-list", prefix)
 
 
-FILE, MESSAGE_BATCH, OPENAI_BATCH = "file-", "msgbatch_", "batch_"  # How their ids begin.
+FILE = "file-"
+MESSAGE_BATCH = "msgbatch_"
+OPENAI_BATCH = "batch_"  # How their ids begin.
 
 
 class File(Stored, kw_only=True):

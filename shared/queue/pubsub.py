@@ -23,7 +23,7 @@ _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode = msgspec.msgpack.Decoder(AnyNote).decode
 
 
-class Post:
+class PubSub:
     """One subscription for a whole process. Notes for one receiver, sent in one turn of the loop, go together."""
 
     def __init__(self, store: Store, role: str) -> None:
@@ -49,7 +49,9 @@ class Post:
     def flush(self) -> None:
         if self._flushing:
             self._flushing.cancel()
-        outbox, self._outbox, self._flushing = self._outbox, {}, None
+        outbox = self._outbox
+        self._outbox = {}
+        self._flushing = None
         for receiver, notes in outbox.items():
             reached = self._store.ask("PUBLISH", keys.inbox(receiver), _encode(notes))
             reached.add_done_callback(partial(self._published, receiver))
@@ -60,7 +62,8 @@ class Post:
 
     async def listen(self) -> None:
         link = self._store.link()
-        link.on_message, link.on_lost = self._on_message, self._lose
+        link.on_message = self._on_message
+        link.on_lost = self._lose
         try:
             while True:
                 if not self.listening.is_set():

@@ -32,7 +32,8 @@ class Link(asyncio.Protocol):
         self.on_message: Callable[[bytes], None] | None = None  # For a link that subscribes.
         self.on_lost: Callable[[], None] = lambda: None
         self._settings: Any = pool.make_connection()
-        self._tick_seconds, self._quiet_ticks = timeout_seconds / TICKS, 0
+        self._tick_seconds = timeout_seconds / TICKS
+        self._quiet_ticks = 0
         self._loop = asyncio.get_running_loop()
         self._unsent: list[bytes] = []
         self._unanswered: deque[asyncio.Future[Any] | None] = deque()
@@ -62,7 +63,8 @@ class Link(asyncio.Protocol):
         if self._transport:
             self._transport.set_protocol(asyncio.Protocol())  # Its end must not be taken for the next one's.
             self._transport.abort()
-        unanswered, self._unanswered = self._unanswered, deque()
+        unanswered = self._unanswered
+        self._unanswered = deque()
         self._opening = self._transport = None
         self._unsent.clear()
         for answer in unanswered:
@@ -71,7 +73,8 @@ class Link(asyncio.Protocol):
         self.on_lost()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport, self._opening = cast(asyncio.Transport, transport), None
+        self._transport = cast(asyncio.Transport, transport)
+        self._opening = None
         self._reader = hiredis.Reader(replyError=DefaultParser.parse_error)
         settings = self._settings
         greeting: list[Command] = (

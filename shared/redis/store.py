@@ -28,7 +28,9 @@ class Store:
     def __init__(self, url: str) -> None:
         self.client: Redis = Redis.from_url(url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS)
         self._link = self.link()
-        self.ask, self.tell, self.flush = self._link.ask, self._link.tell, self._link.flush
+        self.ask = self._link.ask
+        self.tell = self._link.tell
+        self.flush = self._link.flush
 
     def link(self, timeout_seconds: float = TIMEOUT_SECONDS) -> Link:
         """A connection of the caller's own, for commands that block or subscribe."""

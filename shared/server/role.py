@@ -14,7 +14,7 @@ from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
 
 from shared.config.settings import Config, ConfigError
-from shared.queue.pubsub import Post
+from shared.queue.pubsub import PubSub
 from shared.redis.store import Store
 from shared.telemetry import logs
 
@@ -35,7 +35,7 @@ class Process:
     config: Config
     launch: Launch
     store: Store
-    post: Post
+    pubsub: PubSub
     stopping: asyncio.Event  # Set by SIGTERM: take no more work, finish what is begun, and return.
 
 
@@ -48,13 +48,14 @@ def run(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, 
 
 
 async def _main(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, launch: Launch) -> None:
-    store, stopping = Store(launch.redis_url), asyncio.Event()
+    store = Store(launch.redis_url)
+    stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    post = Post(store, role)
-    async with background(post.listen()):
-        await serve(Process(config, launch, store, post, stopping))
-    post.flush()
+    pubsub = PubSub(store, role)
+    async with background(pubsub.listen()):
+        await serve(Process(config, launch, store, pubsub, stopping))
+    pubsub.flush()
     await store.close()
 
 

@@ -20,7 +20,7 @@ COUNTED = f"{keys.ROLLUPS}counted"  # Sorted set of the ids of recent records, b
 UNREADABLE = f"{keys.ROLLUPS}unreadable"  # List of the latest entries that were no record.
 
 
-class Call(msgspec.Struct, frozen=True, array_like=True):
+class StoredAttempt(msgspec.Struct, frozen=True, array_like=True):
     """What is kept of one attempt. Stored as a JSON array: add fields at the end, with defaults."""
 
     id: str
@@ -43,13 +43,13 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
 
 encode = msgspec.json.Encoder().encode
 decode_totals = msgspec.json.Decoder(Totals).decode
-decode_call = msgspec.json.Decoder(Call).decode
+decode_call = msgspec.json.Decoder(StoredAttempt).decode
 
 
-def call_of(record: Record) -> Call:
+def call_of(record: Record) -> StoredAttempt:
     """Cut the names that a client chose to length, so that a call's size is bounded."""
     tokens = record.tokens
-    return Call(
+    return StoredAttempt(
         id=record.id,
         request_id=record.request_id,
         at=record.at,
@@ -80,10 +80,10 @@ def table(scope: str, day: date, group: str) -> str:
 
 
 def misses(scope: str, day: date) -> str:
-    """Sorted set of `Call`s, by what their miss cost."""
+    """Sorted set of `StoredAttempt`s, by what their miss cost."""
     return f"{keys.ROLLUPS}{day}:{scope}:misses"
 
 
 def calls(day: date, conversation: str) -> str:
-    """List of `Call`s, for as long as the conversation has a row in its tenant's table."""
+    """List of `StoredAttempt`s, for as long as the conversation has a row in its tenant's table."""
     return f"{keys.ROLLUPS}calls:{day}:{conversation}"

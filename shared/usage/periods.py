@@ -13,7 +13,8 @@ class Period(NamedTuple):
     last: date
 
     def days_within(self, other: "Period") -> list[date]:
-        first, last = max(self.first, other.first), min(self.last, other.last)
+        first = max(self.first, other.first)
+        last = min(self.last, other.last)
         return [first + timedelta(offset) for offset in range((last - first).days + 1)]
 
 

@@ -7,7 +7,7 @@ import msgspec
 VERSION = 1
 STREAM_FIELD = b"record"  # Each entry of the stream holds one record, as MessagePack, under this field.
 
-Outcome = Literal["ok", "failed", "cancelled"]
+OutcomeKind = Literal["ok", "failed", "cancelled"]
 Shape = Literal["with-tools", "no-tools", "keep-warm"]
 Cause = Literal[
     "first-call",
@@ -54,7 +54,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     model: str  # The name that the client asked for.
     provider: str
     target_model: str
-    outcome: Outcome
+    outcome: OutcomeKind
     status: int  # The provider's HTTP status; 0 if it gave none.
     tokens: Tokens
     reports_cache: bool = True  # False where the provider gave no cache figures at all.

@@ -77,7 +77,7 @@ def _summary_row(group: str, key: str, row: Totals) -> Row:
     return {"key": name, "tenant": tenant or None} | totals.as_row(row)
 
 
-def _call_row(call: layout.Call) -> Row:
+def _call_row(call: layout.StoredAttempt) -> Row:
     miss = call.miss
     values = (
         *(totals.timestamp(call.at), call.request_id, call.tenant, call.conversation, call.shape, call.tool_count),

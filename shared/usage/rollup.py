@@ -21,18 +21,19 @@ class Table(NamedTuple):
     group: str
 
 
-class Attempt(NamedTuple):
-    call: layout.Call
+class RollupEntry(NamedTuple):
+    call: layout.StoredAttempt
     totals: Totals
     day: date
     rows: dict[str, str]  # The key of the row that it adds to, in each grouping.
 
 
-def attempt_of(record: Record, settings: Usage) -> Attempt:
+def attempt_of(record: Record, settings: Usage) -> RollupEntry:
     """Raise `ValueError` or `OverflowError` for a time or a price that is no sane number."""
     if not 0 <= record.at < 2**35:
         raise ValueError("the time is out of range")
-    call, local = layout.call_of(record), datetime.fromtimestamp(record.at, settings.timezone)
+    call = layout.call_of(record)
+    local = datetime.fromtimestamp(record.at, settings.timezone)
     minute = local.isoformat(timespec="minutes")  # As in 2026-03-01T09:41+01:00.
     rows = {
         "shape": call.shape,
@@ -44,11 +45,11 @@ def attempt_of(record: Record, settings: Usage) -> Attempt:
         "day": minute[:10],
         "hour": f"{minute[:14]}00{minute[16:]}",
     }
-    return Attempt(call, totals.of_record(record), local.date(), rows)
+    return RollupEntry(call, totals.of_record(record), local.date(), rows)
 
 
 class Rollup:
-    def __init__(self, attempts: Iterable[Attempt], settings: Usage) -> None:
+    def __init__(self, attempts: Iterable[RollupEntry], settings: Usage) -> None:
         self._settings = settings
         self._added: dict[Table, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
         self._calls: dict[tuple[date, str], list[bytes]] = defaultdict(list)
@@ -80,7 +81,7 @@ class Rollup:
             yield "ZREMRANGEBYRANK", key, 0, -layout.MISSES_PER_DAY - 1
             yield self._expire(key, day, self._settings.retention_days)
 
-    def _sum(self, tenant: str, day: date, attempts: list[Attempt]) -> None:
+    def _sum(self, tenant: str, day: date, attempts: list[RollupEntry]) -> None:
         for group in layout.GROUPS:
             rows = defaultdict(list)
             for attempt in attempts:
@@ -91,8 +92,9 @@ class Rollup:
                 for key, added in sums.items():
                     table[key].append(added)
 
-    def _list(self, attempt: Attempt) -> None:
-        miss, encoded = attempt.call.miss, layout.encode(attempt.call)
+    def _list(self, attempt: RollupEntry) -> None:
+        miss = attempt.call.miss
+        encoded = layout.encode(attempt.call)
         self._calls[attempt.day, attempt.rows["conversation"]].append(encoded)
         if miss and miss.tokens > 0:
             for scope in (attempt.call.tenant, layout.EVERYONE):
@@ -115,7 +117,8 @@ class Rollup:
 
     def _make_room(self, rows: Mapping[str, Totals]) -> dict[str, Totals]:
         """Half of the room is for the latest rows, or no new conversation could grow dear enough to stay."""
-        ranked, room = totals.dearest_first(rows), self._settings.rows_per_day
+        ranked = totals.dearest_first(rows)
+        room = self._settings.rows_per_day
         latest = sorted(ranked[room // 2 :], key=lambda key: rows[key].last_at, reverse=True)
         return totals.fold(rows, (ranked[: room // 2] + latest)[:room])
 

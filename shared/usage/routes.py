@@ -19,11 +19,13 @@ HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 def add_routes(app: web.Application, process: Process) -> None:
-    redis, settings = process.store.client, process.config.usage
+    redis = process.store.client
+    settings = process.config.usage
 
     async def summary(request: web.Request) -> web.Response:
         query = Query(request, settings, "group_by", "limit")
-        group, limit = query.choice("group_by", layout.GROUPS), query.limit(100, MOST_ROWS)
+        group = query.choice("group_by", layout.GROUPS)
+        limit = query.limit(100, MOST_ROWS)
         rows, total = await reports.summary(redis, query.scope, query.days(), group, limit)
         behind = await reports.seconds_behind(redis)
         return query.answer(reports.summary_columns(group), rows, group_by=group, total=total, behind_seconds=behind)
@@ -50,7 +52,8 @@ class Query:
     def __init__(
         self, request: web.Request, settings: Usage, *own: str, kept_days: int | None = None, period: str = "today"
     ) -> None:
-        self._given, self._zone = request.query, settings.timezone
+        self._given = request.query
+        self._zone = settings.timezone
         known = ("period", "tenant", "format", *own)
         for name in self._given:
             if name not in known:
@@ -94,7 +97,8 @@ class Query:
 
 def _visible_tenant(request: web.Request) -> str | None:
     """None stands for every tenant."""
-    caller, asked = request[CALLER], request.query.get("tenant")
+    caller = request[CALLER]
+    asked = request.query.get("tenant")
     if not caller.admin:
         if asked not in (None, caller.tenant):
             raise Refusal(403, "Another tenant's usage needs an admin key.")

@@ -40,8 +40,10 @@ class Totals(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def of_record(record: Record) -> Totals:
-    tokens, miss = record.tokens, record.miss
-    cost, baseline = _nanos(record.cost_usd), _nanos(record.baseline_usd)
+    tokens = record.tokens
+    miss = record.miss
+    cost = _nanos(record.cost_usd)
+    baseline = _nanos(record.baseline_usd)
     compared = record.cost_usd is not None and record.baseline_usd is not None
     unreported_tokens = 0 if record.reports_cache else tokens.prompt
     return Totals(

@@ -4,7 +4,7 @@ import pytest
 
 from kedge.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, markers, words
-from workers.pipeline.cache.breakpoints import Wish, place
+from workers.pipeline.cache.breakpoints import MarkerSpec, place
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 
@@ -229,7 +229,7 @@ def placed(*content, role="user"):
     history = History(
         Request.of("messages", body | {"messages": [*body["messages"], {"role": role, "content": [*content]}]})
     )
-    return place(history, Wish("cache_control", 0, False, len(history.blocks))).request
+    return place(history, MarkerSpec("cache_control", 0, False, len(history.blocks))).request
 
 
 def test_a_marker_deep_in_a_document_takes_a_slot():

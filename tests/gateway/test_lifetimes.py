@@ -3,17 +3,17 @@ import pytest
 from kedge.simulator import Model, Reply, ToolCall
 from tests.gateway.talk import MARKER, Talk, lifetimes, words
 from workers.pipeline.cache.gaps import Survival, bucket
-from workers.pipeline.cache.lifetimes import Outlook
+from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.target import USUAL_RATIOS
 
 NO_GAPS = {"tool-call": Survival({}), "answer": Survival({}), "one-off": Survival({})}
 KEEP_WARM = "[cache]\nkeep_warm = true\n"
 
 
-def outlook(gaps, calls=10, running=()):
+def forecast(gaps, calls=10, running=()):
     """`gaps` counts the waits after a tool call, by their seconds."""
     waits = Survival({bucket(seconds): count for seconds, count in gaps.items()}, running)
-    return Outlook(NO_GAPS | {"tool-call": waits}, USUAL_RATIOS, 300, 3600, calls)
+    return CostForecast(NO_GAPS | {"tool-call": waits}, USUAL_RATIOS, 300, 3600, calls)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def outlook(gaps, calls=10, running=()):
     ],
 )
 def test_the_long_lifetime_is_chosen_only_where_gaps_show_that_it_pays(gaps, running, long):
-    assert outlook(gaps, 1, running).pays_to_write_long() == long
+    assert forecast(gaps, 1, running).pays_to_write_long() == long
 
 
 def test_a_wait_that_is_still_running_does_not_count_as_a_short_gap():
@@ -35,7 +35,7 @@ def test_a_wait_that_is_still_running_does_not_count_as_a_short_gap():
 
 
 def test_pings_stop_before_they_cost_a_rewrite():
-    returns_late = Outlook(NO_GAPS | {"answer": Survival({bucket(3400): 100})}, USUAL_RATIOS, 300, None, 1)
+    returns_late = CostForecast(NO_GAPS | {"answer": Survival({bucket(3400): 100})}, USUAL_RATIOS, 300, None, 1)
 
     assert [done for done in range(30) if returns_late.pays_to_renew("answer", 300, done)][-1] == 11
 
@@ -43,8 +43,8 @@ def test_pings_stop_before_they_cost_a_rewrite():
 def test_no_ping_holds_a_conversation_at_five_minutes_when_an_hour_is_cheaper():
     gaps, ends = {10: 900, 400: 100}, [9e4]
 
-    assert not outlook(gaps, 50, ends).pays_to_renew("tool-call", 300, 0)
-    assert outlook({10: 9000, 400: 100}, 2, ends * 500).pays_to_renew("tool-call", 300, 0)
+    assert not forecast(gaps, 50, ends).pays_to_renew("tool-call", 300, 0)
+    assert forecast({10: 9000, 400: 100}, 2, ends * 500).pays_to_renew("tool-call", 300, 0)
 
 
 async def talk_with_gaps(bench, gaps, dress=Talk.body, talk=None, **options):

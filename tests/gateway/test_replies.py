@@ -8,11 +8,11 @@ from kedge.simulator import Reply, ToolCall
 from shared import sse
 from shared.config.settings import Config
 from tests.gateway.talk import DIALECTS, Talk
-from workers.pipeline.reply.reader import DELTAS, Reading
+from workers.pipeline.reply.reader import DELTAS, ReplyReader
 
 
 def test_a_failed_response_counts_as_an_error():
-    reading = Reading("responses", Config().providers["openai"])
+    reading = ReplyReader("responses", Config().providers["openai"])
 
     reading.see(sse.named({"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded"}}}))
 
@@ -31,7 +31,7 @@ async def test_passing_runs_of_deltas_unread_changes_neither_the_stream_nor_its_
     results = []
     for reader in (sse.Reader(), sse.Reader(DELTAS[dialect])):
         events = [event for at in range(0, len(stream), size) for event in reader.feed(stream[at : at + size])]
-        reading = Reading(dialect, Config().providers["openai"])
+        reading = ReplyReader(dialect, Config().providers["openai"])
         for event in events:
             reading.see(event)
         passed = b"".join(event.encode() for event in events)

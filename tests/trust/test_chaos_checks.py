@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.chaos_checks import Evidence, Served, Tried, reply_text, token
 from kedge.simulator import Bill
-from kedge.simulator.server import Call
+from kedge.simulator.server import ReceivedRequest
 from shared import sse
 from tests.trust.client import Result
 
@@ -22,7 +22,7 @@ STOP = sse.named({"type": "message_stop"}).encode()
 
 
 def served(name, prefixes, fault="none"):
-    return Served(name, "m", prefixes, fault, Call("messages", {}, b"", {}, Bill(fresh=5 * len(prefixes))))
+    return Served(name, "m", prefixes, fault, ReceivedRequest("messages", {}, b"", {}, Bill(fresh=5 * len(prefixes))))
 
 
 def tried(text, ending, status=200):

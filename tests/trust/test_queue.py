@@ -12,7 +12,7 @@ from shared import sse
 from shared.config.settings import Config
 from shared.queue import protocol
 from shared.queue.protocol import Alive, Cancel, Envelope, Frame, Gone, Pieces, Pull, Started, Ticket
-from shared.queue.pubsub import Post, read_notes
+from shared.queue.pubsub import PubSub, read_notes
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.server import role
@@ -35,18 +35,18 @@ class Rig:
     async def start(self, name, serve):
         store = Store(self.url)
         process = role.Process(
-            self.config, role.Launch(self.url, port=self.port), store, Post(store, name), asyncio.Event()
+            self.config, role.Launch(self.url, port=self.port), store, PubSub(store, name), asyncio.Event()
         )
 
         async def run():
             try:
-                async with role.background(process.post.listen()):
+                async with role.background(process.pubsub.listen()):
                     await serve(process)
             finally:
                 await store.close()
 
         self.tasks.append(asyncio.create_task(run()))
-        await process.post.listening.wait()
+        await process.pubsub.listening.wait()
         return process.post
 
     async def worker(self):

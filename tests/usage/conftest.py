@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from edge import dashboard
 from shared.config.settings import Config
-from shared.queue.pubsub import Post
+from shared.queue.pubsub import PubSub
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.server import access
@@ -96,7 +96,7 @@ async def open_site(url, **config):
     usage = {"timezone": f"Etc/GMT{datetime.now(UTC).hour - 12:+}"} | config.get("usage", {})
     config, store = Config.model_validate(config | {"usage": usage}), Store(url)
     app = access.application(config)
-    routes.add_routes(app, Process(config, Launch(url), store, Post(store, "edge"), asyncio.Event()))
+    routes.add_routes(app, Process(config, Launch(url), store, PubSub(store, "edge"), asyncio.Event()))
     dashboard.add_routes(app)
     async with TestClient(TestServer(app)) as client:
         yield Site(store, config, client)

@@ -20,11 +20,13 @@ LONGEST_RESULT_BYTES = 64 << 20
 CLOCK_SKEW_SECONDS = 60
 
 
-class Remote(ABC):
+class ProviderBatchApi(ABC):
     """A shipment's `name` is unique, and its `names` are the custom ids of its requests, in order."""
 
     def __init__(self, upstream: Upstream, target: Target, dialect: Dialect, headers: dict[str, str]) -> None:
-        self._upstream, self._dialect, self._headers = upstream, dialect, headers
+        self._upstream = upstream
+        self._dialect = dialect
+        self._headers = headers
         self._base = target.provider.base_url.rstrip("/")
         self._batches = f"{target.provider.dialects[dialect]}/batches" if dialect == "messages" else "/batches"
 
@@ -65,7 +67,7 @@ class Remote(ABC):
                     yield wire.loads(line)
 
 
-class Anthropic(Remote):
+class Anthropic(ProviderBatchApi):
     async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str:
         entries = (b'{"custom_id":"%b","params":%b}' % (n.encode(), b) for n, b in zip(names, bodies, strict=True))
         return str((await self._ask(self._batches, b'{"requests":[%b]}' % b",".join(entries)))["id"])
@@ -92,7 +94,7 @@ class Anthropic(Remote):
                     yield line["custom_id"], Result(kind)
 
 
-class OpenAI(Remote):
+class OpenAI(ProviderBatchApi):
     async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str:
         endpoint = ROUTES[self._dialect]
         line = b'{"custom_id":"%b","method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'

@@ -16,7 +16,7 @@ from shared.queue.protocol import Envelope
 from shared.redis.link import Command
 from shared.redis.store import Script
 from shared.usage.record import Record
-from workers.batches.runtime import Bench
+from workers.batches.runtime import BatchRuntime
 from workers.state.budgets import Hold
 
 Kind = Literal["succeeded", "errored", "canceled", "expired"]
@@ -59,9 +59,12 @@ class Result(NamedTuple):
         return cls("errored", status, error_body(dialect, status, message))
 
 
-class Progress:
-    def __init__(self, bench: Bench, batch: Batch, envelope: Envelope) -> None:
-        self.bench, self.batch, self.envelope, self.store = bench, batch, envelope, bench.process.store
+class BatchRun:
+    def __init__(self, runtime: BatchRuntime, batch: Batch, envelope: Envelope) -> None:
+        self.runtime = runtime
+        self.batch = batch
+        self.envelope = envelope
+        self.store = runtime.process.store
         self.is_superseded = False  # Another worker took this one for dead.
         self.is_out_of_time = False
 
@@ -72,7 +75,7 @@ class Progress:
 
     @property
     def must_leave(self) -> bool:
-        return self.is_superseded or self.bench.process.stopping.is_set() or self.is_out_of_time
+        return self.is_superseded or self.runtime.process.stopping.is_set() or self.is_out_of_time
 
     @property
     def may_send(self) -> bool:
@@ -115,8 +118,11 @@ class Progress:
 
     async def finish(self, item: Item, result: Result, records: Sequence[Record] = (), *, half: bool = False) -> None:
         """Store a result, unless the item has one. It may have been paid for, so this waits for Redis to return."""
-        batch, line, worked = self.batch, self._line(item, result), result.kind == "succeeded"
-        part, costs = "output" if worked else "errors", [record.cost_usd for record in records]
+        batch = self.batch
+        line = self._line(item, result)
+        worked = result.kind == "succeeded"
+        part = "output" if worked else "errors"
+        costs = [record.cost_usd for record in records]
         cost = sum(filter(None, costs))
         steps = (result.kind, 1, f"{part}_bytes", len(line), "half_price", int(half and worked))
         arguments = (blobs.pack(line), batch.kept_until, f"{cost:.12f}", *steps, "unpriced", int(None in costs))
@@ -124,7 +130,7 @@ class Progress:
         while True:
             try:
                 if hold := await self.store.run(_FINISH, keys, item.number, *arguments):
-                    self.bench.services.budgets.settle(msgspec.msgpack.decode(hold, type=Hold), cost)
+                    self.runtime.services.budgets.settle(msgspec.msgpack.decode(hold, type=Hold), cost)
                 return
             except RedisError:
                 await asyncio.sleep(0.5)

@@ -18,25 +18,29 @@ from shared.queue.protocol import Envelope
 from shared.server import role
 from shared.server.role import Process
 from workers.batches.fleet import FleetRun
-from workers.batches.run import Progress, Result
-from workers.batches.runtime import Bench
+from workers.batches.run import BatchRun, Result
+from workers.batches.runtime import BatchRuntime
 from workers.batches.shipments import Shipments
-from workers.batches.sorter import Loading
+from workers.batches.sorter import ItemSorter
 from workers.pipeline.edits.anchor import Level
 
 POLL_SECONDS = 0.5
-EAGER_POLLS, EAGER_POLL_SECONDS = 20, 0.05  # After a job starts, when its next turn or another batch is likely.
+EAGER_POLLS = 20
+EAGER_POLL_SECONDS = 0.05  # After a job starts, when its next turn or another batch is likely.
 LEASE_SECONDS = 4
 LONGEST_DEFER_SECONDS = 60
 FIRST_REPLY_SECONDS = 120  # How long items wait for the first of their prefix. Unstreamed, its reply begins late.
 MOST_JOBS = 8
-TURN_SECONDS, CROWDED_TURN_SECONDS = 600, 20
+TURN_SECONDS = 600
+CROWDED_TURN_SECONDS = 20
 log = structlog.get_logger()
 
 
 class Runner:
     def __init__(self, process: Process, default_level: Level) -> None:
-        self._process, self._store, self._bench = process, process.store, Bench(process, default_level)
+        self._process = process
+        self._store = process.store
+        self._runtime = BatchRuntime(process, default_level)
         self._arq = Worker(
             [func(self._job, name=jobs.FUNCTION, timeout=DAY, max_tries=sys.maxsize, keep_result=0)],
             queue_name=jobs.QUEUE,
@@ -53,7 +57,7 @@ class Runner:
     async def run(self) -> None:
         """Stands in for arq's own loop, which ends at a Redis fault. On SIGTERM, the calls in flight finish."""
         stopping = self._process.stopping
-        async with role.background(self._bench.tally.resend()):
+        async with role.background(self._runtime.meter.resend()):
             while not stopping.is_set():
                 with contextlib.suppress(RedisError):
                     await self._poll()
@@ -62,7 +66,7 @@ class Runner:
             with contextlib.suppress(TimeoutError):
                 running = asyncio.gather(*self._arq.tasks.values(), return_exceptions=True)
                 await asyncio.wait_for(running, self._process.config.limits.drain_seconds)
-        await self._bench.close()
+        await self._runtime.close()
 
     async def _poll(self) -> None:
         running = self._arq.tasks
@@ -71,7 +75,8 @@ class Runner:
         due = await self._store.ask("ZRANGEBYSCORE", jobs.QUEUE, 0, time.time() * 1000, "LIMIT", 0, 1000)
         due = [name for name in due if name.decode() not in running]
         leases = await self._store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due)) if due else []
-        free, room = [name for name, lease in zip(due, leases, strict=True) if not lease], MOST_JOBS - len(running)
+        free = [name for name, lease in zip(due, leases, strict=True) if not lease]
+        room = MOST_JOBS - len(running)
         self._is_crowded = len(free) > room
         if free[:room]:
             self._eager_polls = EAGER_POLLS
@@ -98,52 +103,54 @@ class Runner:
             self._store.ask("HSETNX", batch.key(), "running", 1),
         )
         envelope = jobs.unseal(sealed, self._process.launch.secret)
-        progress = Progress(self._bench, batch, envelope or Envelope("", batch.tenant, batch.dialect))
-        watching = asyncio.create_task(self._watch(progress, turn))
+        run = BatchRun(self._runtime, batch, envelope or Envelope("", batch.tenant, batch.dialect))
+        watching = asyncio.create_task(self._watch(run, turn))
         try:
             if envelope:
                 # A killed worker may still be named as the writer of a prefix, and is not worth waiting for.
-                await _advance(progress, FIRST_REPLY_SECONDS if was_left_cleanly else LEASE_SECONDS / 2)
+                await _advance(run, FIRST_REPLY_SECONDS if was_left_cleanly else LEASE_SECONDS / 2)
             else:
                 unreadable = Result.error(batch.dialect, 500, "KEDGE_SECRET has changed since the batch was accepted.")
-                await progress.write_off(await progress.remaining(), unreadable if sealed else Result("expired"))
+                await run.write_off(await run.remaining(), unreadable if sealed else Result("expired"))
         finally:
             watching.cancel()
-        if progress.is_superseded:
+        if run.is_superseded:
             return LEASE_SECONDS  # arq now deletes the other worker's lease. By then that one has set it again.
         self._store.tell("HDEL", batch.key(), "running")
         if (now := await Batch.find(self._store, batch.tenant, batch.id)) and now.done < now.total:
-            waited = 0 if progress.must_leave else time.time() - (now.cancelled_at or now.created_at)
+            waited = 0 if run.must_leave else time.time() - (now.cancelled_at or now.created_at)
             return min(LONGEST_DEFER_SECONDS, 0.1 + waited / 10)
         if now:
-            await progress.end(now)
+            await run.end(now)
             log.info("batch ended", id=now.id, tenant=now.tenant, items=now.total, succeeded=now.succeeded)
         return None
 
-    async def _watch(self, progress: Progress, turn: int) -> None:
+    async def _watch(self, run: BatchRun, turn: int) -> None:
         """Renew the job's lease, learn of a cancellation, and end the turn in time."""
-        batch, began = progress.batch, time.monotonic()
-        while not progress.is_superseded:
+        batch = run.batch
+        began = time.monotonic()
+        while not run.is_superseded:
             await asyncio.sleep(POLL_SECONDS)
             if time.monotonic() - began > (CROWDED_TURN_SECONDS if self._is_crowded else TURN_SECONDS):
-                progress.is_out_of_time = True
+                run.is_out_of_time = True
             with contextlib.suppress(RedisError):
                 latest, cancelled_at = await self._store.ask("HMGET", batch.key(), "turn", "cancelled_at")
-                progress.is_superseded, batch.cancelled_at = int(latest or 0) != turn, float(cancelled_at or 0)
+                run.is_superseded = int(latest or 0) != turn
+                batch.cancelled_at = float(cancelled_at or 0)
                 self._store.tell("SET", in_progress_key_prefix + batch.id, 1, "EX", LEASE_SECONDS)
 
 
-async def _advance(progress: Progress, patience: float) -> None:
-    shipments = Shipments(progress)
+async def _advance(run: BatchRun, patience: float) -> None:
+    shipments = Shipments(run)
 
     async def unsent() -> set[int]:
-        return await progress.remaining() - {number for each in await shipments.open() for number in each.numbers}
+        return await run.remaining() - {number for each in await shipments.open() for number in each.numbers}
 
     for shipment in await shipments.open():
-        if not progress.must_leave:
+        if not run.must_leave:
             await shipments.follow(shipment)
-    is_warming = time.time() < progress.batch.held_until and await shipments.open()
-    if progress.may_send and not is_warming:
-        await FleetRun(progress, patience).run(await Loading(progress, shipments).run(await unsent()))
-    if progress.closing:
-        await progress.write_off(await unsent(), Result(progress.closing))
+    is_warming = time.time() < run.batch.held_until and await shipments.open()
+    if run.may_send and not is_warming:
+        await FleetRun(run, patience).run(await ItemSorter(run, shipments).run(await unsent()))
+    if run.closing:
+        await run.write_off(await unsent(), Result(run.closing))

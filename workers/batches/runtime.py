@@ -25,7 +25,7 @@ LONGEST_PAUSE_SECONDS = 0.1
 RESULTS_MB = 4096
 
 
-class Tally(Meter):
+class BatchMeter(Meter):
     """A meter that also tells a batch what each of its items cost."""
 
     def __init__(self, store: Store) -> None:
@@ -47,7 +47,7 @@ class Tally(Meter):
         super().add(msgspec.structs.replace(record, id=record_id or record.id))
 
 
-class Bench:
+class BatchRuntime:
     def __init__(self, process: Process, default_level: Level) -> None:
         # Items send no pings, push no interactive history out of memory, and are retried at their batch's pace.
         config = process.config
@@ -55,13 +55,14 @@ class Bench:
         failover = config.failover.model_copy(update={"retries": 0})
         self.process = process
         self.services = Services(config.model_copy(update={"cache": cache, "failover": failover}), process.store)
-        self.services.meter = self.tally = Tally(process.store)
+        self.services.meter = self.meter = BatchMeter(process.store)
         self.gateway = Gateway(self.services, default_level)
         # A provider's batch is a call that can take days, with a very long reply.
         limits = config.limits.model_copy(update={"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS})
         self.upstream = Upstream(limits)
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
-        self._line, self._started = asyncio.Lock(), itertools.count(1)
+        self._line = asyncio.Lock()
+        self._started = itertools.count(1)
 
     async def give_way(self) -> None:
         """Start items only when the worker has time on its hands, which shows in a short sleep that ends on time."""
@@ -71,7 +72,8 @@ class Bench:
             began = woke = time.monotonic()
             while woke - began < LONGEST_PAUSE_SECONDS:
                 await asyncio.sleep(NAP_SECONDS)
-                slept, woke = woke, time.monotonic()
+                slept = woke
+                woke = time.monotonic()
                 if woke - slept < 2 * NAP_SECONDS:
                     return
 

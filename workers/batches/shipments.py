@@ -12,14 +12,14 @@ from shared.batches.records import Item
 from shared.dialects import Dialect, Refusal, error_message
 from shared.wire import MALFORMED
 from workers.attempt import Attempt
-from workers.batches.provider_api import Anthropic, OpenAI, Remote
-from workers.batches.run import Progress, Result
+from workers.batches.provider_api import Anthropic, OpenAI, ProviderBatchApi
+from workers.batches.run import BatchRun, Result
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning import headers as address
 from workers.pipeline.planning import thinking
-from workers.pipeline.planning.plan import Choices, Plan
-from workers.pipeline.route import Choice
+from workers.pipeline.planning.plan import Plan, PlanOptions
+from workers.pipeline.route import Candidate
 from workers.pipeline.target import Target
 from workers.pipeline.translate import translate_error
 from workers.transports.http import Failure
@@ -47,26 +47,31 @@ class Shipment(msgspec.Struct):
 
 
 class Shipments:
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._bench, self._batch = progress, progress.bench, progress.batch
-        self._preparer, self._key = progress.bench.gateway.preparer, progress.batch.key("shipments")
+    def __init__(self, run: BatchRun) -> None:
+        self._run = run
+        self._runtime = run.runtime
+        self._batch = run.batch
+        self._preparer = run.runtime.gateway.preparer
+        self._key = run.batch.key("shipments")
 
     async def open(self) -> list[Shipment]:
-        stored = await self._progress.store.ask("HVALS", self._key)
+        stored = await self._run.store.ask("HVALS", self._key)
         return [msgspec.msgpack.decode(packed, type=Shipment) for packed in stored]
 
     def targets(self, model: str) -> tuple[Target, ...]:
         request = Request.of(self._batch.dialect, {"model": model})
-        return self._bench.services.catalog.targets(self._progress.envelope, request, in_batch=True)
+        return self._runtime.services.catalog.targets(self._run.envelope, request, in_batch=True)
 
-    async def prepare(self, item: Item) -> tuple[Call, list[Choice]]:
-        await self._bench.give_way()
-        envelope, body = self._progress.request(item)
+    async def prepare(self, item: Item) -> tuple[Call, list[Candidate]]:
+        await self._runtime.give_way()
+        envelope, body = self._run.request(item)
         return await self._preparer.prepare(envelope, self._preparer.read(envelope, body), in_batch=True)
 
     async def plan(self, call: Call, target: Target, *, drop_thinking: bool) -> Plan:
         """Restoring tools can take a second try, which a batch has no time for. And five minutes are over too soon."""
-        choices = Choices(restore_tools=False, drop_thinking=drop_thinking, long="messages" in target.provider.markers)
+        choices = PlanOptions(
+            restore_tools=False, drop_thinking=drop_thinking, long="messages" in target.provider.markers
+        )
         return await self._preparer.plan(call, target, choices)
 
     async def send(self, lane: Lane, bodies: dict[int, bytes]) -> None:
@@ -74,8 +79,8 @@ class Shipments:
         shipment = Shipment(secrets.token_hex(12), lane, list(bodies), time.time())
         await self._save(shipment)
         try:
-            names = list(map(self._progress.name, bodies))
-            shipment.ids = [await self._remote(lane).create(shipment.name, names, list(bodies.values()))]
+            names = list(map(self._run.name, bodies))
+            shipment.ids = [await self._api(lane).create(shipment.name, names, list(bodies.values()))]
         except Failure as failure:
             if failure.status == 429 or not failure.may_work_again:
                 await self._forget(shipment)
@@ -85,7 +90,7 @@ class Shipments:
                 for half in (shipment.numbers[: len(bodies) // 2], shipment.numbers[len(bodies) // 2 :]):
                     await self.send(lane, {number: bodies[number] for number in half})
             else:
-                await self._progress.write_off(bodies, self._refused(lane, failure))
+                await self._run.write_off(bodies, self._refused(lane, failure))
         else:
             shipment.is_sure = True
             await self._save(shipment)
@@ -93,40 +98,41 @@ class Shipments:
 
     async def follow(self, shipment: Shipment) -> None:
         try:
-            await self._follow(shipment, self._remote(shipment.lane))
+            await self._follow(shipment, self._api(shipment.lane))
         except Failure as failure:
             log.warning("batch not followed", id=self._batch.id, target=shipment.lane.target, status=failure.status)
-            if self._progress.closing and not shipment.ids:  # A provider that was never reached cannot hold up the end.
+            if self._run.closing and not shipment.ids:  # A provider that was never reached cannot hold up the end.
                 await self._forget(shipment)
-            elif shipment.ids and (failure.status == 404 or (self._progress.closing and not failure.may_work_again)):
+            elif shipment.ids and (failure.status == 404 or (self._run.closing and not failure.may_work_again)):
                 await self._close(shipment, set(shipment.numbers), self._refused(shipment.lane, failure))
         except (Refusal, *MALFORMED):  # The config no longer has its target, or the provider's answer is not sound.
             log.exception("batch not followed", id=self._batch.id, target=shipment.lane.target)
-            if self._progress.closing:
+            if self._run.closing:
                 await self._forget(shipment)
 
-    async def _follow(self, shipment: Shipment, remote: Remote) -> None:
-        progress = self._progress
+    async def _follow(self, shipment: Shipment, api: ProviderBatchApi) -> None:
+        run = self._run
         if not shipment.ids:
-            found = await remote.search(shipment.name, len(shipment.numbers), shipment.at)
+            found = await api.search(shipment.name, len(shipment.numbers), shipment.at)
             taken = {other.ids[0] for other in await self.open() if other.is_sure}
             shipment.ids = [name for name in found if name not in taken]
             shipment.is_sure = bool(shipment.ids) and shipment.lane.dialect != "messages"
             return await (self._save(shipment) if shipment.ids else self._forget(shipment))
-        state = await remote.state(shipment.ids[0])
-        if not remote.has_ended(state):
-            if progress.closing and shipment.is_sure:  # Or it may be someone else's.
-                await remote.cancel(shipment.ids[0])
+        state = await api.state(shipment.ids[0])
+        if not api.has_ended(state):
+            if run.closing and shipment.is_sure:  # Or it may be someone else's.
+                await api.cancel(shipment.ids[0])
             return None
-        async with self._bench.loading:
-            return await self._collect(shipment, remote, state)
+        async with self._runtime.loading:
+            return await self._collect(shipment, api, state)
 
-    async def _collect(self, shipment: Shipment, remote: Remote, state: wire.Json) -> None:
-        progress, is_answered = self._progress, False
-        numbers = await progress.remaining() & set(shipment.numbers)
-        items = {progress.name(item.number): item async for item in progress.items(numbers)}
-        async for name, result in remote.results(state, list(map(progress.name, shipment.numbers))):
-            if progress.must_leave:
+    async def _collect(self, shipment: Shipment, api: ProviderBatchApi, state: wire.Json) -> None:
+        run = self._run
+        is_answered = False
+        numbers = await run.remaining() & set(shipment.numbers)
+        items = {run.name(item.number): item async for item in run.items(numbers)}
+        async for name, result in api.results(state, list(map(run.name, shipment.numbers))):
+            if run.must_leave:
                 return
             is_answered = True
             if item := items.pop(name, None):
@@ -135,18 +141,22 @@ class Shipments:
             items = {}  # Some lines were turned down and none ran, so the rest go again.
         lost = Result.error(self._batch.dialect, 502, "The provider's batch ended with no result for this request.")
         missing = {item.number for item in items.values()}
-        await self._close(shipment, missing, Result(progress.closing) if progress.closing else lost)
+        await self._close(shipment, missing, Result(run.closing) if run.closing else lost)
 
     async def _take(self, item: Item, result: Result, shipment: Shipment) -> None:
         """Preparing the item again gives the same edits, since the ledger has them."""
-        progress, lane, status, body = self._progress, shipment.lane, result.status, wire.dumps(result.body)
+        run = self._run
+        lane = shipment.lane
+        status = result.status
+        body = wire.dumps(result.body)
         if not status:
-            return await progress.finish(item, Result(progress.closing or result.kind))
-        with self._bench.tally.watching(progress.name(item.number), f"{shipment.name}-{item.number}") as records:
+            return await run.finish(item, Result(run.closing or result.kind))
+        with self._runtime.meter.watching(run.name(item.number), f"{shipment.name}-{item.number}") as records:
             call = replace((await self.prepare(item))[0], now=shipment.at)
             plan = await self.plan(call, self._target(lane), drop_thinking=lane.drops_thinking)
-            attempt = Attempt(self._bench.services, call, plan)
-            attempt.status, attempt.began = status, shipment.at
+            attempt = Attempt(self._runtime.services, call, plan)
+            attempt.status = status
+            attempt.began = shipment.at
             try:
                 result = self._for_client(lane, status, attempt.whole(body) if status < 300 else body)
             except MALFORMED:
@@ -155,16 +165,16 @@ class Shipments:
                 result = Result.error(self._batch.dialect, refusal.status, refusal.message)
             attempt.settle("ok" if result.kind == "succeeded" else "failed")
             if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
-                return await progress.put("unbound", item.number, True)  # It goes again, in the next shipment.
-            return await progress.finish(item, result, records, half=True)
+                return await run.put("unbound", item.number, True)  # It goes again, in the next shipment.
+            return await run.finish(item, result, records, half=True)
 
     async def _close(self, shipment: Shipment, missing: set[int], result: Result) -> None:
         """Be done with the provider's batch. If it was only a guess, the next is tried, and then the items go again."""
         if shipment.is_sure:
-            await self._progress.write_off(missing, result)
+            await self._run.write_off(missing, result)
         elif missing and shipment.ids[1:]:
             return await self._save(msgspec.structs.replace(shipment, ids=shipment.ids[1:]))
-        return None if self._progress.must_leave else await self._forget(shipment)
+        return None if self._run.must_leave else await self._forget(shipment)
 
     def _refused(self, lane: Lane, failure: Failure) -> Result:
         if failure.status not in (404, 405):
@@ -180,15 +190,15 @@ class Shipments:
     def _target(self, lane: Lane) -> Target:
         return {target.name: target for target in self.targets(lane.model)}[lane.target]
 
-    def _remote(self, lane: Lane) -> Remote:
+    def _api(self, lane: Lane) -> ProviderBatchApi:
         target = self._target(lane)
-        headers = address.headers(self._progress.envelope, target, lane.dialect, lane.betas)
+        headers = address.headers(self._run.envelope, target, lane.dialect, lane.betas)
         return (Anthropic if lane.dialect == "messages" else OpenAI)(
-            self._bench.upstream, target, lane.dialect, headers
+            self._runtime.upstream, target, lane.dialect, headers
         )
 
     async def _save(self, shipment: Shipment) -> None:
-        await self._progress.put("shipments", shipment.name, shipment)
+        await self._run.put("shipments", shipment.name, shipment)
 
     async def _forget(self, shipment: Shipment) -> None:
-        await self._progress.store.ask("HDEL", self._key, shipment.name)
+        await self._run.store.ask("HDEL", self._key, shipment.name)

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY, Item
 from shared.dialects import Refusal
-from workers.batches.run import Progress, Result
+from workers.batches.run import BatchRun, Result
 from workers.batches.shipments import Lane, Shipments
 from workers.pipeline.call import Call
 from workers.pipeline.planning.fan_out import shared_prefixes
@@ -19,7 +19,8 @@ from workers.pipeline.target import USUAL_RATIOS
 from workers.pipeline.translate import Ineligible
 from workers.transports.http import Failure
 
-MOST_BYTES, MOST_ITEMS = 16 << 20, 10_000  # Held before they are sent; far below what providers take.
+MOST_BYTES = 16 << 20
+MOST_ITEMS = 10_000  # Held before they are sent; far below what providers take.
 WARMING_SECONDS = 3600  # The longest that items wait for the first of their prefix.
 ASSUMED_INPUT_PRICE = 1e-6
 log = structlog.get_logger()
@@ -29,9 +30,11 @@ class _NoRoom(Exception):
     """The budget is held by requests in flight."""
 
 
-class Loading:
-    def __init__(self, progress: Progress, shipments: Shipments) -> None:
-        self._progress, self._shipments, self._bench = progress, shipments, progress.bench
+class ItemSorter:
+    def __init__(self, run: BatchRun, shipments: Shipments) -> None:
+        self._run = run
+        self._shipments = shipments
+        self._runtime = run.runtime
         self._lanes: dict[Lane, dict[int, bytes]] = defaultdict(dict)
         self._bytes = self._count = 0
         self._for_fleet: set[int] = set()
@@ -40,18 +43,19 @@ class Loading:
 
     async def run(self, numbers: set[int]) -> set[int]:
         """Ship what can go now, and give the items that need ordinary calls."""
-        progress, offered = self._progress, dict[str, bool]()
-        async for item in progress.items(numbers):
+        run = self._run
+        offered = dict[str, bool]()
+        async for item in run.items(numbers):
             if item.model not in offered:
                 offered[item.model] = self._is_offered(item.model)
             if not offered[item.model]:
                 self._for_fleet.add(item.number)
         if numbers := numbers - self._for_fleet:
-            async with self._bench.loading:
+            async with self._runtime.loading:
                 try:
                     await self._ship(numbers)
                 except Failure as failure:
-                    log.warning("batch not shipped yet", id=progress.batch.id, status=failure.status)
+                    log.warning("batch not shipped yet", id=run.batch.id, status=failure.status)
         return self._for_fleet
 
     def _is_offered(self, model: str) -> bool:
@@ -61,42 +65,45 @@ class Loading:
             return False  # The gateway will say why.
 
     async def _ship(self, numbers: set[int]) -> None:
-        progress, worth = self._progress, self._bench.process.config.batches.warm_first_usd
+        run = self._run
+        worth = self._runtime.process.config.batches.warm_first_usd
         try:
-            await self._load(numbers, may_wait=not progress.batch.held_until)
+            await self._load(numbers, may_wait=not run.batch.held_until)
             waits = bool(self._followers) and sum(self._followers.values()) >= worth
             if not waits:
                 await self._load(set(self._followers), may_wait=False)
         except _NoRoom:
             waits = False
         await self._flush()
-        if waits and progress.may_send:
-            await progress.store.ask("HSET", progress.batch.key(), "held_until", time.time() + WARMING_SECONDS)
+        if waits and run.may_send:
+            await run.store.ask("HSET", run.batch.key(), "held_until", time.time() + WARMING_SECONDS)
 
     async def _load(self, numbers: set[int], *, may_wait: bool) -> None:
-        progress, dialect = self._progress, self._progress.batch.dialect
-        async for item in progress.items(numbers):
-            if not progress.may_send:
+        run = self._run
+        dialect = self._run.batch.dialect
+        async for item in run.items(numbers):
+            if not run.may_send:
                 return
             try:
                 await self._sort(item, may_wait)
             except Refusal as refusal:
                 if refusal.status == 429 and "x-should-retry" not in refusal.headers:
                     raise _NoRoom from None
-                await progress.finish(item, Result.of(dialect, refusal.status, refusal.body(dialect)))
+                await run.finish(item, Result.of(dialect, refusal.status, refusal.body(dialect)))
             except RedisError:
                 raise
             except Exception:
-                log.exception("item failed", request_id=(name := progress.name(item.number)))
-                await progress.finish(item, Result.error(dialect, 500, f"Kedge failed. Its log names {name}."))
+                log.exception("item failed", request_id=(name := run.name(item.number)))
+                await run.finish(item, Result.error(dialect, 500, f"Kedge failed. Its log names {name}."))
             if self._bytes > MOST_BYTES or self._count == MOST_ITEMS:
                 await self._flush()
 
     async def _sort(self, item: Item, may_wait: bool) -> None:
         call, choices = await self._shipments.prepare(item)
-        drops, unfit = call.history.thinks, []
+        drops = call.history.thinks
+        unfit = []
         if drops and not call.tools:  # Thinking that is bound to tools which the call has dropped is sure to fail.
-            drops = await self._progress.store.ask("HEXISTS", self._progress.batch.key("unbound"), item.number) == 1
+            drops = await self._run.store.ask("HEXISTS", self._run.batch.key("unbound"), item.number) == 1
         for target, _ in choices:
             try:
                 plan = await self._shipments.plan(call, target, drop_thinking=drops)
@@ -108,15 +115,17 @@ class Loading:
             elif not (may_wait and self._follows(item, call, plan)):
                 await self._hold(item, plan)
                 betas = plan.headers.get("anthropic-beta", "")
-                lane = Lane(item.model, target.name, plan.request.dialect, betas, plan.choices.drop_thinking)
+                lane = Lane(item.model, target.name, plan.request.dialect, betas, plan.options.drop_thinking)
                 body = self._lanes[lane][item.number] = plan.request.encode()
-                self._bytes, self._count = self._bytes + len(body), self._count + 1
+                self._bytes = self._bytes + len(body)
+                self._count = self._count + 1
             return
         raise none_fits(unfit)
 
     def _follows(self, item: Item, call: Call, plan: Plan) -> bool:
         """Whether an earlier item will write a prefix that this one could read."""
-        source, cold = plan.source, shared_prefixes(call, plan)
+        source = plan.source
+        cold = shared_prefixes(call, plan)
         ends = {source.prefix(end): end for end in (source.head, len(source.blocks) - 1, len(source.blocks))}
         tokens = max((source.size(ends[each]) for each in cold if (plan.target.id, each) in self._cold), default=0)
         if not tokens:
@@ -129,13 +138,14 @@ class Loading:
 
     async def _hold(self, item: Item, plan: Plan) -> None:
         """The hold is stored, to outlive this worker. The item's result releases it."""
-        progress, batch = self._progress, self._progress.batch
-        has_budget = self._bench.process.config.tenant(batch.tenant).budget_usd is not None
-        if has_budget and not await progress.store.ask("HEXISTS", batch.key("holds"), item.number):
-            hold = await self._bench.services.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
-            await progress.put("holds", item.number, hold)
+        run = self._run
+        batch = self._run.batch
+        has_budget = self._runtime.process.config.tenant(batch.tenant).budget_usd is not None
+        if has_budget and not await run.store.ask("HEXISTS", batch.key("holds"), item.number):
+            hold = await self._runtime.services.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
+            await run.put("holds", item.number, hold)
 
     async def _flush(self) -> None:
         self._bytes = self._count = 0
-        while self._lanes and not (self._progress.closing or self._progress.is_superseded):
+        while self._lanes and not (self._run.closing or self._run.is_superseded):
             await self._shipments.send(*self._lanes.popitem())

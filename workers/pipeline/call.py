@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shared.queue.protocol import Envelope
 from workers.pipeline.cache.gaps import Gaps
-from workers.pipeline.cache.lifetimes import Outlook
+from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.trail import Origin, Trail, Warmth
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
@@ -36,7 +36,8 @@ class Call:
     @property
     def extends(self) -> bool:
         """Whether all of the last call's history is here unchanged."""
-        trail, history = self.trail, self.history
+        trail = self.trail
+        history = self.history
         return trail is not None and trail.blocks <= len(history.blocks) and history.end(trail.blocks) == trail.end
 
     @property
@@ -47,7 +48,8 @@ class Call:
     @property
     def shard(self) -> str:
         """Conversations that begin with the same large head start on one shard, where they can share its cache."""
-        history, known = self.history, self.origin or self.trail
+        history = self.history
+        known = self.origin or self.trail
         if known:
             return known.shard
         shares_head = history.is_partial or history.size(history.head) >= SHARED_HEAD_TOKENS
@@ -67,7 +69,9 @@ class Call:
         last = self.trail.warmth.get(target.id) if self.trail and self.extends else None
         return last if last and last.toolset == toolset and self.now < last.answered_at + last.ttl else None
 
-    def outlook(self, target: Target, *, has_long: bool) -> Outlook:
-        provider, calls = target.provider, self.trail.calls + 1 if self.trail else 1
-        rates, long = target.rates(self.tokens) or USUAL_RATIOS, provider.long_cache_ttl_seconds if has_long else None
-        return Outlook(self.gaps, rates, provider.cache_ttl_seconds, long, calls)
+    def forecast(self, target: Target, *, has_long: bool) -> CostForecast:
+        provider = target.provider
+        calls = self.trail.calls + 1 if self.trail else 1
+        rates = target.rates(self.tokens) or USUAL_RATIOS
+        long = provider.long_cache_ttl_seconds if has_long else None
+        return CostForecast(self.gaps, rates, provider.cache_ttl_seconds, long, calls)

@@ -10,9 +10,12 @@ from workers.pipeline.translate import Reply
 
 class Rewriter:
     def __init__(self, call: Call, plan: Plan) -> None:
-        request, target, self._dialect = call.history.request, plan.target, plan.request.dialect
-        asked, translates = request.get("model"), self._dialect != request.dialect
-        self._text_only = TextOnly(self._dialect) if plan.choices.restore_tools else None
+        request = call.history.request
+        target = plan.target
+        self._dialect = plan.request.dialect
+        asked = request.get("model")
+        translates = self._dialect != request.dialect
+        self._text_only = TextOnly(self._dialect) if plan.options.restore_tools else None
         self.translation = Reply(request, target.provider, asked, int(call.now)) if translates else None
         # Claude Code drops the thinking of a reply that names another model than it asked for, and so loses the cache.
         self._alias = asked if not translates and self._dialect == "messages" and asked != target.model else None

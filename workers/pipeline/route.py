@@ -14,21 +14,21 @@ USUAL_OUTPUT_TOKENS = 300
 USUAL_GROWTH_TOKENS = 1000
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     target: Target
     reason: str
 
 
-def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collection[str]) -> list[Choice]:
+def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collection[str]) -> list[Candidate]:
     if len(targets) == 1:
-        return [Choice(targets[0], "only-target")]
+        return [Candidate(targets[0], "only-target")]
     known = call.origin or call.trail
     last = known.target if known else None
     if names_held_state(call):
         # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
         dialect = call.envelope.dialect
         holder = min(targets, key=lambda t: (dialect not in t.provider.dialects, t.id != last, t.id not in call.heads))
-        return [Choice(holder, "provider-state")]
+        return [Candidate(holder, "provider-state")]
     ranked = list(targets)
     if routing == "least-cost":
         costs = {target: expected_cost(call, target) for target in targets}
@@ -39,7 +39,7 @@ def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collecti
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
     first, *rest = sorted(fitting, key=lambda target: target.id in cooling)
     reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
-    return [Choice(first, reason), *(Choice(target, "failover") for target in rest)]
+    return [Candidate(first, reason), *(Candidate(target, "failover") for target in rest)]
 
 
 def none_fits(reasons: list[str]) -> Refusal:
@@ -48,7 +48,9 @@ def none_fits(reasons: list[str]) -> Refusal:
 
 def expected_cost(call: Call, target: Target) -> float:
     """This call, and those likely to follow it on the same target. An unknown price comes last."""
-    size, provider, trail = call.tokens, target.provider, call.trail
+    size = call.tokens
+    provider = target.provider
+    trail = call.trail
     if not (rates := target.rates(size)):
         return math.inf
     caches = provider.automatic_cache or bool(provider.markers)
@@ -60,7 +62,7 @@ def expected_cost(call: Call, target: Target) -> float:
     output = (trail.output if trail else USUAL_OUTPUT_TOKENS) * rates.output
     if call.is_one_off:
         return warm * read + (size - warm) * rates.input + output
-    ahead = max(FEWEST_CALLS_TO_COME, call.outlook(target, has_long=False).calls_to_come())
+    ahead = max(FEWEST_CALLS_TO_COME, call.forecast(target, has_long=False).calls_to_come())
     growth = min(size, USUAL_GROWTH_TOKENS)
     later = ahead * ((size + growth * (ahead - 1) / 2) * read + growth * write + output)
     return warm * read + (size - warm) * write + output + later

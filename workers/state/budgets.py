@@ -52,7 +52,9 @@ class Hold(NamedTuple):
 
 class Budgets:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
-        self._config, self._store, self._clock = config, store, clock
+        self._config = config
+        self._store = store
+        self._clock = clock
 
     async def hold(self, name: str, plan: Plan, output_tokens: int | None = None, *, seconds: float = 0) -> Hold | None:
         """None for a tenant with no budget. Raises `Refusal` if the call does not fit in it.
@@ -104,7 +106,8 @@ class Budgets:
 
 
 def _worst_case(plan: Plan, output_tokens: int | None) -> float | None:
-    prompt, request = plan.unmarked.tokens * TOKENS_PER_ESTIMATED, plan.request
+    prompt = plan.unmarked.tokens * TOKENS_PER_ESTIMATED
+    request = plan.request
     if not (rates := plan.target.rates(prompt)):
         return None
     if output_tokens is None:

@@ -17,7 +17,9 @@ ENDINGS: tuple[Ending, ...] = get_args(Ending)
 
 class GapLog:
     def __init__(self, store: Store, clock: Callable[[], float], fresh_seconds: float) -> None:
-        self._store, self._clock, self._fresh_seconds = store, clock, fresh_seconds
+        self._store = store
+        self._clock = clock
+        self._fresh_seconds = fresh_seconds
         self._known: dict[str, tuple[float, Gaps]] = {}
 
     def begin(self, tenant: str, trail: Trail) -> None:
@@ -42,7 +44,8 @@ class GapLog:
         return gaps
 
     async def _load(self, tenant: str, now: float) -> Gaps:
-        ask, lists = self._store.ask, [keys.of_tenant(tenant, "waiting", ending) for ending in ENDINGS]
+        ask = self._store.ask
+        lists = [keys.of_tenant(tenant, "waiting", ending) for ending in ENDINGS]
         *over, this_week, last_week, calls, answers, one_offs = await asyncio.gather(
             *(ask("ZREMRANGEBYRANK", key, 0, -MOST_RUNNING - 1) for key in lists),
             *(ask("HGETALL", self._ended(tenant, weeks_ago)) for weeks_ago in (0, 1)),

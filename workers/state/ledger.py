@@ -61,12 +61,14 @@ class Ledger:
             return Known()
         if self._size > REMEMBERED_BYTES or time.monotonic() > self._forget_at:
             self._forget()
-        remembered, chain = self._entries.get(tenant, {}), history.chain
+        remembered = self._entries.get(tenant, {})
+        chain = history.chain
         known = Known({index: entry for index in wanted if (entry := remembered.get(chain[index])) is not None})
         lacking = [index for index in wanted if index not in known.entries]
         if to_write and self._epoch and lacking and lacking[0] >= history.answered:
             return known  # Only new results are lacking, and writing them will show whether they are new.
-        before, reading = self._epoch, self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
+        before = self._epoch
+        reading = self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
         epoch, found = await asyncio.gather(self._store.ask("GET", _EPOCH), reading)
         if epoch is None:
             await self._store.ask("SET", _EPOCH, secrets.token_hex(8), "NX")
@@ -104,4 +106,5 @@ class Ledger:
 
     def _forget(self) -> None:
         self._entries: dict[str, dict[bytes, Entry]] = {}
-        self._size, self._forget_at = 0, time.monotonic() + self._memory_seconds
+        self._size = 0
+        self._forget_at = time.monotonic() + self._memory_seconds

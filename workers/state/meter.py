@@ -12,12 +12,12 @@ from prometheus_client import Counter
 
 from shared.redis import keys
 from shared.redis.store import Store
-from shared.usage.record import STREAM_FIELD, Outcome, Record
+from shared.usage.record import STREAM_FIELD, OutcomeKind, Record
 from workers.pipeline.accounting.baseline import direct_tokens
 from workers.pipeline.accounting.explain import explain
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
-from workers.pipeline.reply.reader import Reading
+from workers.pipeline.reply.reader import ReplyReader
 
 MOST_UNSENT = 100_000
 ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant", "provider", "outcome"])
@@ -31,14 +31,16 @@ log = structlog.get_logger()
 class Ended(NamedTuple):
     began: float
     status: int
-    outcome: Outcome
+    outcome: OutcomeKind
     is_extra: bool  # Only Kedge would have made this attempt.
 
 
-def record_of(call: Call, plan: Plan, reading: Reading, ended: Ended) -> Record:
+def record_of(call: Call, plan: Plan, reading: ReplyReader, ended: Ended) -> Record:
     at, status, outcome, is_extra = ended
-    tokens, target = reading.tokens(long=plan.long), plan.target
-    cost, miss = target.cost(tokens), None
+    tokens = reading.tokens(long=plan.long)
+    target = plan.target
+    cost = target.cost(tokens)
+    miss = None
     baseline: float | None = 0
     if not reading.has_usage:
         cost = baseline = 0.0 if outcome == "failed" and status != 200 else None  # It may have been billed.
@@ -79,7 +81,8 @@ class Meter:
             if count := getattr(record.tokens, kind):
                 _series(TOKENS, record.tenant, kind).inc(count)
         names = {"request_id": record.request_id, "tenant": record.tenant, "conversation": record.conversation}
-        target, miss = f"{record.provider}/{record.target_model}", record.miss
+        target = f"{record.provider}/{record.target_model}"
+        miss = record.miss
         result = {"outcome": record.outcome, "status": record.status, "miss": miss and miss.cause}
         log.info("attempt", **names, shape=record.shape, target=target, **result)
         if miss:

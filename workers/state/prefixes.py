@@ -13,12 +13,14 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.target import Target
 
 POLL_SECONDS = 0.025
-_WRITING, _BEGUN = b"writing", b"begun"
+_WRITING = b"writing"
+_BEGUN = b"begun"
 
 
 class Prefixes:
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
-        self._store, self._clock = store, clock
+        self._store = store
+        self._clock = clock
 
     async def warm_heads(self, tenant: str, history: History, targets: Sequence[Target]) -> frozenset[str]:
         """The targets that have reported this history's tools and system prompt as cached."""
@@ -26,7 +28,8 @@ class Prefixes:
         return frozenset(t.id for t, until in zip(targets, found, strict=True) if float(until or 0) > self._clock())
 
     def head_is_warm(self, tenant: str, plan: Plan, began: float) -> None:
-        ttl, head = plan.target.provider.cache_ttl_seconds, plan.source.prefix(plan.source.head)
+        ttl = plan.target.provider.cache_ttl_seconds
+        head = plan.source.prefix(plan.source.head)
         self._store.tell("SET", _key(tenant, "head", plan.target, head), began + ttl, "PX", _ms(ttl))
 
     async def was_just_sent(self, tenant: str, history: History, seconds: float) -> bool:

@@ -27,12 +27,14 @@ return found
 """)
 
 
-class Keepsakes:
+class SavedContext:
     def __init__(self, store: Store, life_seconds: float) -> None:
-        self._store, self._life = store, max(1, round(life_seconds * 1.1))
+        self._store = store
+        self._life = max(1, round(life_seconds * 1.1))
 
     def keep_tools(self, call: Call, target: Target) -> None:
-        last, toolset = call.trail, call.history.toolset
+        last = call.trail
+        toolset = call.history.toolset
         key = _tools_key(call.envelope.tenant, target, toolset)
         if last and last.target == target.id and last.toolset == toolset and last.had_tools and last.calls > 1:
             self._store.tell("EXPIRE", key, self._life)
@@ -50,7 +52,8 @@ class Keepsakes:
 
     async def reasoning(self, call: Call, target: Target) -> dict[int, Json]:
         """By the index of the turn that it belongs to."""
-        history, request = call.history, call.history.request
+        history = call.history
+        request = call.history.request
         names = {
             index: _reasoning_key(call, target, history.starts[index], reply_identity(part, request.dialect))
             for index, part in enumerate(request.turns)

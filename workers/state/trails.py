@@ -35,7 +35,8 @@ _decode = msgspec.msgpack.Decoder(Trail).decode
 
 class Trails:
     def __init__(self, store: Store, life_seconds: float) -> None:
-        self._store, self._life = store, max(1, round(life_seconds))
+        self._store = store
+        self._life = max(1, round(life_seconds))
         self._short_life = min(self._life, SHORT_LIFE_SECONDS)
 
     async def find(self, tenant: str, history: History, *, moves_on: bool) -> Trail | None:
@@ -55,7 +56,8 @@ class Trails:
         return trails.likelier(history, _renewed(*found[:2]), _renewed(*found[2:]))
 
     def save(self, tenant: str, request_id: str, history: History, trail: Trail, before: Trail | None) -> None:
-        key, link = _key(tenant, trail.end), trails.link(history, trail.blocks).hex()
+        key = _key(tenant, trail.end)
+        link = trails.link(history, trail.blocks).hex()
         if before and before.end != trail.end:
             self._store.tell("HDEL", _key(tenant, before.end), "idle")
             self._store.tell("EXPIRE", _key(tenant, before.end), self._short_life)

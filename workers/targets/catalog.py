@@ -21,7 +21,8 @@ Credential = tuple[tuple[str, str], ...]
 
 class Catalog:
     def __init__(self, config: Config, clock: Callable[[], float]) -> None:
-        self._config, self._clock = config, clock
+        self._config = config
+        self._clock = clock
         self._targets = lru_cache(256)(self._build)
         # The price list loads on first use, which should not be a caller's.
         prices.published(config.providers["anthropic"], "claude-sonnet-4-6", (), clock())

@@ -29,7 +29,10 @@ class Failure(Exception):
     """An attempt that gave no reply, as the provider's own error or one in its dialect."""
 
     def __init__(self, status: int, body: bytes, headers: Mapping[str, str], *, answered: bool = True) -> None:
-        self.status, self.body, self.headers, self.answered = status, body, JSON | dict(headers), answered
+        self.status = status
+        self.body = body
+        self.headers = JSON | dict(headers)
+        self.answered = answered
         self.may_work_elsewhere = status in (408, 429) or status >= 500
         # A timeout has had its wait, and a spending cap does not lift.
         hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
@@ -42,7 +45,8 @@ class Failure(Exception):
 
     @property
     def retry_after(self) -> float | None:
-        milliseconds, value = self.headers.get("retry-after-ms"), self.headers.get("retry-after", "")
+        milliseconds = self.headers.get("retry-after-ms")
+        value = self.headers.get("retry-after", "")
         with contextlib.suppress(ValueError):
             seconds = float(milliseconds) / 1000 if milliseconds else float(value)
             return max(0, seconds) if math.isfinite(seconds) else None
@@ -55,8 +59,10 @@ class Answer:
     """A provider's response, read within the limit on its size."""
 
     def __init__(self, response: aiohttp.ClientResponse, most_bytes: float) -> None:
-        self._response, self._left = response, most_bytes
-        self.status, self.content_type = response.status, response.content_type
+        self._response = response
+        self._left = most_bytes
+        self.status = response.status
+        self.content_type = response.content_type
         lowered = ((name.lower(), value) for name, value in response.headers.items())
         self.headers = {
             name: value for name, value in lowered if name.startswith(_PASSED_HEADERS) and value.isprintable()

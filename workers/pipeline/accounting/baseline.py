@@ -11,13 +11,17 @@ from workers.pipeline.planning.plan import Plan
 
 
 def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
-    sent, last, provider = plan.unmarked, call.trail, plan.target.provider
-    total, read = max(0, tokens.prompt + call.saved), tokens.cache_read
+    sent = plan.unmarked
+    last = call.trail
+    provider = plan.target.provider
+    total = max(0, tokens.prompt + call.saved)
+    read = tokens.cache_read
     if last and (left := last.warmth.get(plan.target.id)) and left.tokens:
         read += round(left.saved * min(1, read / left.tokens))
-    if plan.choices.restore_tools:  # Without its tools, the prompt would have been shorter, and at first all new.
+    if plan.options.restore_tools:  # Without its tools, the prompt would have been shorter, and at first all new.
         tools = round(total * sent.size(0) / max(1, sent.tokens))
-        total, read = total - tools, 0 if last and last.had_tools else max(0, read - tools)
+        total = total - tools
+        read = 0 if last and last.had_tools else max(0, read - tools)
     style = provider.markers.get(sent.request.dialect)
     if style != "cache_control":
         read = min(read, total)

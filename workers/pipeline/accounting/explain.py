@@ -14,7 +14,8 @@ INTERVAL_TOKENS = 2048  # An automatic cache may store only whole intervals, of 
 
 def explain(call: Call, plan: Plan, tokens: Tokens) -> Miss | None:
     """None if the call read what the one before it left cached."""
-    provider, last = plan.target.provider, call.trail
+    provider = plan.target.provider
+    last = call.trail
     if tokens.prompt < provider.min_prefix_tokens and not tokens.cache_read and not tokens.cache_write:
         return Miss("below-minimum", f"{tokens.prompt} tokens, of {provider.min_prefix_tokens} needed", 0, 0)
     if not last:
@@ -36,7 +37,9 @@ def explain(call: Call, plan: Plan, tokens: Tokens) -> Miss | None:
 
 
 def _cause(call: Call, plan: Plan, last: Trail) -> tuple[Cause, str]:
-    before, now, left = last.prints, plan.prints, last.warmth[last.target]
+    before = last.prints
+    now = plan.prints
+    left = last.warmth[last.target]
     settings = [name for name in now.settings | before.settings if now.settings.get(name) != before.settings.get(name)]
     if plan.target.id != last.target:
         return ("setting-changed", "model") if "model" in settings else ("rerouted", f"to {plan.target.name}")

@@ -17,7 +17,7 @@ ESTIMATE_SLACK = 1.5  # A marker below the minimum wastes a slot, but a missing 
 
 
 @dataclass(frozen=True)
-class Wish:
+class MarkerSpec:
     style: MarkerStyle
     minimum: int  # Tokens.
     long: bool
@@ -44,48 +44,49 @@ def client_markers(history: History) -> dict[int, list[bool]]:
     return {place: lifetimes for place, lifetimes in found.items() if lifetimes}
 
 
-def place(history: History, wish: Wish) -> Placed:
-    if history.tokens * ESTIMATE_SLACK < wish.minimum and not wish.long and not history.marked:
+def place(history: History, spec: MarkerSpec) -> Placed:
+    if history.tokens * ESTIMATE_SLACK < spec.minimum and not spec.long and not history.marked:
         return Placed(history.request)
-    return (_place_controls if wish.style == "cache_control" else _place_beside_implicit)(history, wish)
+    return (_place_controls if spec.style == "cache_control" else _place_beside_implicit)(history, spec)
 
 
-def _place_controls(history: History, wish: Wish) -> Placed:
+def _place_controls(history: History, spec: MarkerSpec) -> Placed:
     """Anthropic's way: nothing is written but at a marker."""
     theirs = client_markers(history)
     room = MAX_BREAKPOINTS - sum(map(len, theirs.values()))
-    ours = _first_new(_candidates(history, wish), theirs, room)
+    ours = _first_new(_candidates(history, spec), theirs, room)
     # Lifetimes never rise along the prompt, so all that lies before a long marker is long.
     last_long = max((at for at, lifetimes in theirs.items() if any(lifetimes)), default=LAST_TOOL - 1)
-    long_through = len(history.blocks) if wish.long else last_long
+    long_through = len(history.blocks) if spec.long else last_long
     rising = [
         at for at, longs in theirs.items() if not all(longs) and (at < long_through or longs != sorted(longs)[::-1])
     ]
     request = markers.lengthen(history, rising)
-    if wish.long and isinstance(top := request.get("cache_control"), dict):
+    if spec.long and isinstance(top := request.get("cache_control"), dict):
         request = request.setting(cache_control=top | {"ttl": "1h"})
     for at in ours:
-        request = markers.mark(request, history, at, wish.style, long=at <= long_through)
+        request = markers.mark(request, history, at, spec.style, long=at <= long_through)
     places = frozenset([*theirs, *ours])
     return Placed(request, places, bool(places) and max(places) <= long_through)
 
 
-def _place_beside_implicit(history: History, wish: Wish) -> Placed:
+def _place_beside_implicit(history: History, spec: MarkerSpec) -> Placed:
     """OpenAI's way: the newest block is written unless the request says otherwise, and one lifetime holds for all."""
-    theirs, request = client_markers(history), history.request
+    theirs = client_markers(history)
+    request = history.request
     given = request.get("prompt_cache_options")
     options = dict(given) if isinstance(given, dict) else {}
     # The implicit write can be turned off only if a marker can take its place, or nothing is worth writing.
-    replaceable = history.size(wish.through) < wish.minimum or next(_candidates(history, wish), None) is not None
-    if wish.through < len(history.blocks) and history.tokens * ESTIMATE_SLACK >= wish.minimum and replaceable:
+    replaceable = history.size(spec.through) < spec.minimum or next(_candidates(history, spec), None) is not None
+    if spec.through < len(history.blocks) and history.tokens * ESTIMATE_SLACK >= spec.minimum and replaceable:
         options.setdefault("mode", "explicit")
-    if wish.long:
-        options["ttl"] = markers.LONG[wish.style]
+    if spec.long:
+        options["ttl"] = markers.LONG[spec.style]
     implicit = [] if options.get("mode") == "explicit" else [len(history.blocks) - 1]
     taken = theirs | {at: [False] for at in implicit}
-    ours = _first_new(_candidates(history, wish), taken, MAX_BREAKPOINTS - sum(map(len, taken.values())))
+    ours = _first_new(_candidates(history, spec), taken, MAX_BREAKPOINTS - sum(map(len, taken.values())))
     for at in ours:
-        request = markers.mark(request, history, at, wish.style, long=wish.long)
+        request = markers.mark(request, history, at, spec.style, long=spec.long)
     if options:
         request = request.setting(prompt_cache_options=options)
     return Placed(request, frozenset([*taken, *ours]), is_long(options))
@@ -99,24 +100,24 @@ def _first_new(candidates: Iterator[int], taken: dict[int, list[bool]], room: in
     return chosen
 
 
-def _candidates(history: History, wish: Wish) -> Iterator[int]:
+def _candidates(history: History, spec: MarkerSpec) -> Iterator[int]:
     """Places that can carry a marker, the most useful first."""
     blocks = history.blocks
 
     def at_or_before(index: int) -> Iterator[int]:
         large = takewhile(
-            lambda at: history.size(at + 1) * ESTIMATE_SLACK >= wish.minimum, range(index, LAST_TOOL - 1, -1)
+            lambda at: history.size(at + 1) * ESTIMATE_SLACK >= spec.minimum, range(index, LAST_TOOL - 1, -1)
         )
-        return islice((at for at in large if _can_carry(history, at, wish.style)), 1)
+        return islice((at for at in large if _can_carry(history, at, spec.style)), 1)
 
-    newest = wish.through - 1
+    newest = spec.through - 1
     yield from at_or_before(newest)
-    previous = wish.previous
+    previous = spec.previous
     if previous is not None and sum(block.positions for block in blocks[previous + 1 : newest + 1]) >= LOOKBACK - 1:
         yield from at_or_before(previous)
     yield from at_or_before(min(history.head - 1, newest))
     # A turn is complete where the user speaks after an answer, and clients rewind to these. OpenAI finds them itself.
-    completed = (at for at in reversed(history.answers) if at < newest and wish.style == "cache_control")
+    completed = (at for at in reversed(history.answers) if at < newest and spec.style == "cache_control")
     for at in islice(completed, 1):
         yield from at_or_before(at)
     yield from at_or_before(LAST_TOOL)

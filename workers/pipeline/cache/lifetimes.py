@@ -14,7 +14,7 @@ MOST_PINGS = 50  # In one wait, where reads are so cheap that the price of a rew
 
 
 @dataclass(frozen=True)
-class Outlook:
+class CostForecast:
     gaps: Gaps
     rates: Rates
     short: float  # Seconds.
@@ -27,7 +27,9 @@ class Outlook:
 
     def pays_to_renew(self, ending: Ending, ttl: float, done: int) -> bool:
         """Whether a run of further pings is expected to pay, in a wait that has had `done` of them."""
-        wait, read, period = self.gaps[ending], self.rates.read, ttl * RENEW_AT
+        wait = self.gaps[ending]
+        read = self.rates.read
+        period = ttl * RENEW_AT
         rewrite = self.rates.write_long
         if ttl != self.long:
             # Expiry is also the only chance to move to the long lifetime, so it may cost less than it seems.
@@ -56,7 +58,9 @@ class Outlook:
         """What the rest of the conversation saves at the long lifetime, the write now aside."""
         if not self.long:
             return 0
-        read, write, write_long = self.rates.read, self.rates.write, self.rates.write_long
+        read = self.rates.read
+        write = self.rates.write
+        write_long = self.rates.write_long
         saving = self._expiries(self.short) * (write - read) - self._expiries(self.long) * (write_long - read)
         # The calls to come are geometric in number, and each adds as much as the mean call so far.
         ahead = self.calls_to_come()

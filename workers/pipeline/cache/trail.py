@@ -37,7 +37,7 @@ class Warmth(msgspec.Struct, frozen=True):
     head_used_at: float  # The tools and system prompt can be renewed without the messages.
 
 
-class Prints(msgspec.Struct, frozen=True):
+class Fingerprints(msgspec.Struct, frozen=True):
     """Enough of a request to say which part of it the next one changed."""
 
     tools: list[tuple[str, bytes]]
@@ -66,16 +66,16 @@ class Trail(msgspec.Struct, frozen=True):
     warmth: dict[str, Warmth]  # By target.
     toolset: bytes  # The last that the conversation had, which a call without tools can get back.
     had_tools: bool
-    prints: Prints
+    prints: Fingerprints
     surplus: int  # Tokens that the provider counted above the estimate.
     output: float  # Mean tokens of a reply.
     drops_thinking: bool = False
 
 
-def prints(history: History, betas: str) -> Prints:
+def prints(history: History, betas: str) -> Fingerprints:
     fields = history.request.fields
     settings = {name: fields[name].derive(_print) for name in SETTINGS if name in fields}
-    return Prints(
+    return Fingerprints(
         [(tool.part.derive(tool_name), tool.digest[:PRINT_BYTES]) for tool in history.tools if tool.positions],
         b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]]),
         b"".join([turn.print for turn in history.turns]),
@@ -96,7 +96,8 @@ def likelier(history: History, extended: Trail | None, linked: Trail | None) -> 
     """The call before this one: the latest that it extends, unless it is plainly an edit of a later one."""
     if not linked or (extended and linked.blocks <= extended.blocks):
         return extended
-    before, now = split(linked.prints.turns), {turn.print for turn in history.turns}
+    before = split(linked.prints.turns)
+    now = {turn.print for turn in history.turns}
     return linked if 2 * sum(turn in now for turn in before) >= len(before) else extended
 
 

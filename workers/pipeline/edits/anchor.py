@@ -51,8 +51,11 @@ def results(history: History) -> list[int]:
 
 
 def anchor(history: History, known: Known, policy: Policy, shrink: Callable[..., Shrunk | None] = compress) -> Anchored:
-    entries, new, failures = dict(known.entries), {}, 0
-    seen, clears = _Seen.resume(history, entries), _may_clear(history.request)
+    entries = dict(known.entries)
+    new = {}
+    failures = 0
+    seen = _Seen.resume(history, entries)
+    clears = _may_clear(history.request)
     if clears and policy.level == "dedupe":
         policy = replace(policy, level="safe")
     for index in results(history):
@@ -87,7 +90,8 @@ class _Seen:
         self.names: dict[Source, str] = {}
         self._calls: dict[str, Source] = {}
         self._entries: dict[int, Entry] = {}
-        self._blocks, self._end = 0, b""
+        self._blocks = 0
+        self._end = b""
 
     @classmethod
     def resume(cls, history: History, entries: dict[int, Entry]) -> "_Seen":
@@ -101,12 +105,14 @@ class _Seen:
         for index, block in enumerate(history.blocks[self._blocks : end], self._blocks):
             if block.kind == "call":
                 source, name = block.part.derive(_call_source, block.digest)
-                self._calls[block.call_id], self.names[source] = source, name
+                self._calls[block.call_id] = source
+                self.names[source] = name
             elif block.kind == "result":
                 self._entries[index] = entries[index]
                 source, name = self.result(block, entries[index])
                 self.names[source] = name
-        self._blocks, self._end = end, history.end(end)
+        self._blocks = end
+        self._end = history.end(end)
         return self
 
     def result(self, block: Block, entry: Entry) -> tuple[Source, str]:
@@ -157,7 +163,8 @@ def _is_text(item: Any) -> bool:
 
 
 def _with_texts(result: Json, texts: list[str]) -> Json:
-    name, left = result_field(result), iter(texts)
+    name = result_field(result)
+    left = iter(texts)
     if isinstance(result[name], str):
         return result | {name: texts[0]}
     return result | {name: [item | {"text": next(left)} if _is_text(item) else item for item in result[name]]}
@@ -168,7 +175,8 @@ def _edited(history: History, entries: Mapping[int, Entry]) -> tuple[Request, in
     for index, entry in entries.items():
         if entry and (turn := history.turn_of(index)) >= 0:
             by_turn[turn].append((history.blocks[index].index, entry))
-    turns, total = list(history.request.turns), 0
+    turns = list(history.request.turns)
+    total = 0
     for turn, edits in by_turn.items():
         turns[turn], saved = turns[turn].derive(_edited_turn, tuple(edits))
         total += saved
@@ -176,7 +184,8 @@ def _edited(history: History, entries: Mapping[int, Entry]) -> tuple[Request, in
 
 
 def _edited_turn(part: Part, edits: tuple[tuple[int | None, Entry], ...]) -> tuple[Part, int]:
-    turn, saved = part.value, 0
+    turn = part.value
+    saved = 0
     for index, entry in edits:
         edit = wire.loads(entry)
         saved += edit["saved"]

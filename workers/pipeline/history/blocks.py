@@ -77,7 +77,8 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
     turn = part.value
     if not isinstance(turn, dict):
         raise Refusal(400, "must be an object.")
-    kind, role = turn.get("type") or "message", turn.get("role")
+    kind = turn.get("type") or "message"
+    role = turn.get("role")
     if dialect == "responses" and kind != "message":
         return _item(str(kind), turn)
     if not isinstance(role, str):
@@ -134,9 +135,11 @@ def _turn(role: str, blocks: list[Block], *, thinks: bool = False) -> Turn:
 
 def _content(role: str, content: Any) -> list[Block]:
     """Thinking and the attribution line are no part of a history's identity; they weigh on the next block."""
-    blocks, skipped = [], []
+    blocks = []
+    skipped = []
     for index, value in enumerate(as_list(content)):
-        kind, text = value.get("type"), value.get("text")
+        kind = value.get("type")
+        text = value.get("text")
         attribution = role in SYSTEM_ROLES and not index and isinstance(text, str) and text.startswith(ATTRIBUTION)
         if attribution:
             value = value | {"text": value["text"].partition("\n")[2]}
@@ -147,7 +150,8 @@ def _content(role: str, content: Any) -> list[Block]:
             skipped.append(block)
             continue
         for before in skipped:
-            block.markers, block.positions = before.markers + block.markers, block.positions + 1
+            block.markers = before.markers + block.markers
+            block.positions = block.positions + 1
         blocks.append(block)
         skipped = []
     return blocks

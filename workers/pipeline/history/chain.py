@@ -30,7 +30,8 @@ _ABSENT = Part(None)
 
 def check(request: Request) -> None:
     """Refuse a request whose top level Kedge cannot work with. The rest is for the provider to judge."""
-    name, model = HISTORY_FIELDS[request.dialect], request.get("model")
+    name = HISTORY_FIELDS[request.dialect]
+    model = request.get("model")
     if not isinstance(model, str) or not model.isprintable() or not 0 < len(model) <= 256:
         raise Refusal(400, "model: a model's name is required, of at most 256 characters.")
     if not isinstance(request.get("stream"), bool | None):
@@ -50,7 +51,8 @@ class History:
     """
 
     def __init__(self, request: Request, earlier: "History | None" = None) -> None:
-        self.request, self.system_field = request, SYSTEM_FIELDS.get(request.dialect, "")
+        self.request = request
+        self.system_field = SYSTEM_FIELDS.get(request.dialect, "")
         try:
             system = request.fields.get(self.system_field, _ABSENT).derive(read_system)
         except Refusal as fault:
@@ -125,11 +127,15 @@ class History:
 
     def _copy(self, earlier: "History", turns: int) -> None:
         blocks = earlier.starts[turns]
-        self.turns, self.starts = earlier.turns[:turns], earlier.starts[: turns + 1]
-        self.blocks, self.chain = earlier.blocks[:blocks], earlier.chain[:blocks]
+        self.turns = earlier.turns[:turns]
+        self.starts = earlier.starts[: turns + 1]
+        self.blocks = earlier.blocks[:blocks]
+        self.chain = earlier.chain[:blocks]
         self.weights = earlier.weights[: blocks + 1]
-        self.results, self.answers = _below(earlier.results, blocks), _below(earlier.answers, blocks - 1)
-        self.marked, self.declaring = _below(earlier.marked, turns), _below(earlier.declaring, turns)
+        self.results = _below(earlier.results, blocks)
+        self.answers = _below(earlier.answers, blocks - 1)
+        self.marked = _below(earlier.marked, turns)
+        self.declaring = _below(earlier.declaring, turns)
 
     def _add_turns(self) -> None:
         request = self.request

@@ -51,7 +51,9 @@ class _Parser:
     """Walks the top-level object and the list of turns, and leaves each value in them to the JSON library."""
 
     def __init__(self, dialect: Dialect, body: bytes, earlier: Parsed | None) -> None:
-        self.dialect, self.name, self.body = dialect, HISTORY_FIELDS[dialect], memoryview(body)
+        self.dialect = dialect
+        self.name = HISTORY_FIELDS[dialect]
+        self.body = memoryview(body)
         self.earlier = earlier.request.fields if earlier else {}
         kept = self._unchanged(earlier.ends) if earlier else 0
         if earlier and kept and not isinstance(earlier.request.turns[kept - 1].value, dict):
@@ -60,7 +62,8 @@ class _Parser:
         self.ends = earlier.ends[:kept] if earlier else []
         self.fields: dict[str, Part] = {}
         self.offset = self.ends[-1][0] if kept else 0  # In the body, of `self.at` in the text.
-        self.text, self.at = str(self.body[self.offset :], "utf-8"), 0
+        self.text = str(self.body[self.offset :], "utf-8")
+        self.at = 0
 
     def parse(self) -> Parsed:
         if self.turns:
@@ -89,11 +92,13 @@ class _Parser:
             self.fields[name] = TURNS
             self._rest_of_turns()
         else:
-            part, known = self._value(), self.earlier.get(name, TURNS)
+            part = self._value()
+            known = self.earlier.get(name, TURNS)
             self.fields[name] = known if known is not TURNS and known.raw == part.raw else part
 
     def _rest_of_turns(self) -> None:
-        running, hashed = xxhash.xxh3_128(), 0
+        running = xxhash.xxh3_128()
+        hashed = 0
         while not self._take("]"):
             if self.turns:
                 self._expect(",")
@@ -112,7 +117,8 @@ class _Parser:
             raise ValueError("Expecting value")
         if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
             _check_depth(value)
-        self.at, self.offset = end, self.offset + len(raw)
+        self.at = end
+        self.offset = self.offset + len(raw)
         return Part(value, raw)
 
     def _take(self, mark: str) -> bool:

@@ -6,13 +6,15 @@ from workers.pipeline.planning.plan import Plan
 
 def shared_prefixes(call: Call, plan: Plan) -> list[bytes]:
     """The large, cold prefixes that this call will write and that parallel calls could read, shortest first."""
-    source, provider = plan.source, plan.target.provider
+    source = plan.source
+    provider = plan.target.provider
     if call.envelope.action or call.warmth(plan.target, source.toolset):
         return []
     writes_all = provider.automatic_cache and not provider.markers
     ends = [(source.head, plan.unmarked.head), (len(source.blocks) - 1, len(plan.unmarked.blocks) - 1)]
     ends.append((len(source.blocks), len(plan.unmarked.blocks)))
-    prefixes, covered = [], source.size(source.head) if plan.target.id in call.heads else 0
+    prefixes = []
+    covered = source.size(source.head) if plan.target.id in call.heads else 0
     for end, sent_end in ends:
         is_written = writes_all or sent_end - 1 in plan.places
         if is_written and end >= source.head and source.size(end) - covered >= max(1, provider.min_prefix_tokens):

@@ -23,7 +23,8 @@ def headers(
     envelope: Envelope, target: Target, dialect: Dialect, betas: str = "", affinity: str = ""
 ) -> dict[str, str]:
     """A caller's own vendor gets all of the caller's headers. Any other gets those known to hold no credential."""
-    provider, given = target.provider, envelope.headers
+    provider = target.provider
+    given = envelope.headers
     passed = (*_HARMLESS, *(["anthropic-"] if dialect == "messages" else []))
     sent = {
         name: value

@@ -19,7 +19,8 @@ def may_ping(plan: Plan) -> bool:
 
 def ping(plan: Plan) -> Request | None:
     """None where any change that silences the model would also miss the cache."""
-    request, prewarms = plan.request.without("stream", "stream_options"), plan.target.provider.prewarms
+    request = plan.request.without("stream", "stream_options")
+    prewarms = plan.target.provider.prewarms
     if request.dialect == "responses":
         options = (request.get("prompt_cache_options") or {}) | {"prewarm": True}
         return request.setting(prompt_cache_options=options) if prewarms else None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from shared.wire import Json
 from workers.pipeline.cache import breakpoints, markers
-from workers.pipeline.cache.breakpoints import Placed, Wish
-from workers.pipeline.cache.lifetimes import Outlook
-from workers.pipeline.cache.trail import Prints, prints
+from workers.pipeline.cache.breakpoints import MarkerSpec, Placed
+from workers.pipeline.cache.lifetimes import CostForecast
+from workers.pipeline.cache.trail import Fingerprints, prints
 from workers.pipeline.call import Call
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
@@ -18,7 +18,7 @@ from workers.pipeline.translate import dialect_for, translate
 
 
 @dataclass(frozen=True)
-class Choices:
+class PlanOptions:
     """What can differ between two attempts on one target."""
 
     restore_tools: bool = True
@@ -33,41 +33,42 @@ class Plan:
     request: Request
     headers: dict[str, str] = field(repr=False)
     dropped: tuple[str, ...]
-    choices: Choices  # As they turned out: `restore_tools` says whether any were.
+    options: PlanOptions  # As they turned out: `restore_tools` says whether any were.
     source: History  # The client's request, with any restored tools.
     unmarked: History  # The request for the target, with only the client's markers.
     places: frozenset[int]  # Of every marker.
     long: bool
-    outlook: Outlook
+    forecast: CostForecast
     url: str
-    prints: Prints
+    prints: Fingerprints
 
 
-def plan(call: Call, target: Target, choices: Choices) -> Plan:
+def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     """Raises `Ineligible` if the target cannot express the request."""
     provider = target.provider
     dialect = dialect_for(call.envelope.dialect, provider)
     style = provider.markers.get(dialect)
-    outlook = call.outlook(target, has_long=style == "cache_control" or dialect == "responses")
+    forecast = call.forecast(target, has_long=style == "cache_control" or dialect == "responses")
     betas = call.betas if dialect == call.envelope.dialect else ""
 
-    given, source = _with_tools(call, target) if choices.restore_tools else (call.anchored, call.history)
-    choices = replace(choices, restore_tools=source is not call.history)
+    given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
+    options = replace(options, restore_tools=source is not call.history)
     request = markers.strip(given, style, source.marked)
-    translated = translate(request, provider, target.model, call.betas, choices.kept)
+    translated = translate(request, provider, target.model, call.betas, options.kept)
     request = _asking_for_usage(_with_affinity(translated.request, call, target))
-    if choices.drop_thinking and provider.binds_thinking and dialect == "messages":
+    if options.drop_thinking and provider.binds_thinking and dialect == "messages":
         request, betas = thinking.drop_unbound(request, betas)
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
     placed = Placed(request)
     if style and not call.envelope.action:
-        through, warm = _worth_writing(call, target, unmarked, choices), call.warmth(target, source.toolset)
+        through = _worth_writing(call, target, unmarked, options)
+        warm = call.warmth(target, source.toolset)
         is_cold_write = not warm and not call.is_one_off and through == len(unmarked.blocks)
-        long = choices.long or _was_long(call, target) or (is_cold_write and outlook.pays_to_write_long())
-        wish = Wish(
-            style, provider.min_prefix_tokens, long and bool(outlook.long), through, warm.written if warm else None
+        long = options.long or _was_long(call, target) or (is_cold_write and forecast.pays_to_write_long())
+        spec = MarkerSpec(
+            style, provider.min_prefix_tokens, long and bool(forecast.long), through, warm.written if warm else None
         )
-        placed = breakpoints.place(unmarked, wish)
+        placed = breakpoints.place(unmarked, spec)
 
     return Plan(
         target=target,
@@ -75,12 +76,12 @@ def plan(call: Call, target: Target, choices: Choices) -> Plan:
         headers=headers(call.envelope, target, dialect, betas, call.shard),
         request=placed.request,
         dropped=translated.dropped,
-        choices=choices,
+        options=options,
         source=source,
         unmarked=unmarked,
         places=placed.places,
         long=placed.long,
-        outlook=outlook,
+        forecast=forecast,
         prints=prints(source, call.betas),
     )
 
@@ -106,17 +107,18 @@ def _tools_to_restore(call: Call, target: Target) -> bytes | None:
     return call.tools.get(target.account) if warm or (bound and not call.trail.drops_thinking) else None
 
 
-def _worth_writing(call: Call, target: Target, history: History, choices: Choices) -> int:
+def _worth_writing(call: Call, target: Target, history: History, options: PlanOptions) -> int:
     """How many blocks. A write that nothing reads costs more than no write."""
     if call.trail and call.trail.had_tools and call.history.shape == "no-tools":
         # The conversation's own cache has other tools, or another `tool_choice`: these messages start a new one.
-        same_cache = choices.restore_tools and not target.provider.tool_choice_breaks_cache
+        same_cache = options.restore_tools and not target.provider.tool_choice_breaks_cache
         return len(history.blocks) if same_cache else history.head
     if not call.is_one_off:
         return len(history.blocks)
-    outlook, waits = call.outlook(target, has_long=False), call.gaps["one-off"]
-    read_again = waits.beyond(0) - waits.beyond(outlook.short)
-    if read_again * (outlook.rates.write - outlook.rates.read) > outlook.rates.write - outlook.rates.input:
+    forecast = call.forecast(target, has_long=False)
+    waits = call.gaps["one-off"]
+    read_again = waits.beyond(0) - waits.beyond(forecast.short)
+    if read_again * (forecast.rates.write - forecast.rates.read) > forecast.rates.write - forecast.rates.input:
         return len(history.blocks)
     return max(history.head, len(history.blocks) - 1) if call.is_shared else history.head
 

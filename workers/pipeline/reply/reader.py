@@ -34,7 +34,7 @@ class _Counts(NamedTuple):
     long: int | None
 
 
-class Reading:
+class ReplyReader:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._dialect = dialect
         self._reads = (_READS[dialect], *provider.cache_read_fields)
@@ -97,14 +97,20 @@ class Reading:
     def tokens(self, *, long: bool) -> Tokens:
         """`long` is the lifetime that was asked for; it counts where the reply does not split its writes."""
         counts = self._counts()
-        prompt, output, read, write = counts.prompt or 0, counts.output or 0, counts.read or 0, counts.write or 0
+        prompt = counts.prompt or 0
+        output = counts.output or 0
+        read = counts.read or 0
+        write = counts.write or 0
         fresh = prompt if self._dialect == "messages" else max(0, prompt - read - write)
         steps = self._usage.get("iterations")
         for step in steps if isinstance(steps, list) else ():
             if _at(step, "type") == "compaction":  # Billed, but left out of the totals.
                 names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
                 extra = [_whole_number(step.get(name)) or 0 for name in names]
-                fresh, read, write, output = fresh + extra[0], read + extra[1], write + extra[2], output + extra[3]
+                fresh = fresh + extra[0]
+                read = read + extra[1]
+                write = write + extra[2]
+                output = output + extra[3]
         return Tokens(fresh, read, write, min(write, write * long if counts.long is None else counts.long), output)
 
     def _counts(self) -> _Counts:

@@ -25,7 +25,8 @@ class TextOnly:
         self._held.append(event)
         if not self.spoke:
             return []
-        events, self._held = self._held, []
+        events = self._held
+        self._held = []
         return events
 
     def whole(self, reply: Json) -> Json:
@@ -50,7 +51,8 @@ class TextOnly:
 
     def _event(self, event: Json) -> Json | None:
         name = "index" if self._dialect == "messages" else "output_index"
-        index, delta = event.get(name), event.get("delta")
+        index = event.get(name)
+        delta = event.get("delta")
         opened = event.get("content_block") or event.get("item") or {}
         if _is_call(opened) and index is not None:
             self._hidden.add(index)

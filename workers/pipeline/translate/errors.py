@@ -34,7 +34,8 @@ class ReplyFailed(Exception):
     def worded_for(self, client: Dialect) -> Refusal:
         if self.status == 429 or not _OVERFLOW.search(f"{self.code} {self.message}"):
             return Refusal(self.status, self.message, code=self.code or _CODES.get(self.status))
-        used, limit = _USED.search(self.message), _LIMIT.search(self.message)
+        used = _USED.search(self.message)
+        limit = _LIMIT.search(self.message)
         if client == "messages":
             words = "prompt is too long" + (f": {used[1]} tokens > {limit[1]} maximum" if used and limit else "")
         else:

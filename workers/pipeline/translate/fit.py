@@ -93,7 +93,8 @@ def turns(request: Request, rules: Rules) -> list[Part | None]:
 
 
 def _run(last: Part, rules: Rules, start: int, *earlier: Part) -> tuple[list[tuple[int, Part | None]], list[str]]:
-    changes, ids = [], list[str]()
+    changes = []
+    ids = list[str]()
     for index, turn in enumerate((*earlier, last), start):
         try:
             changed, part, calls = turn.derive(_turn, rules)

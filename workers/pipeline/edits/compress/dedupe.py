@@ -43,7 +43,9 @@ class Writer:
     """Writes one text, taking at each line the longest run that was seen before."""
 
     def __init__(self, lines: list[str], sources: list[Source], name: Callable[[Source], str], within: bool) -> None:
-        self.lines, self.name, self.within = lines, name, within
+        self.lines = lines
+        self.name = name
+        self.within = within
         # Rows are hard to read away from their header, so a text with a table is replaced whole or not at all.
         self.fewest = len(lines) if any(map(TABLE.search, lines)) else 1
         self.out: list[str] = []
@@ -60,7 +62,8 @@ class Writer:
         return "\n".join(self.out)
 
     def _write_passage(self, new: Passage, lines: list[str]) -> None:
-        i, kept = 0, None
+        i = 0
+        kept = None
         while i < len(lines):
             match = max(self._matches(new.bodies, i), key=self._rank, default=None)
             end = i + (match.length if match else 1)
@@ -86,7 +89,8 @@ class Writer:
                 lead = new[i].removesuffix(old[start])
                 if lead.strip(" \t+-"):
                     continue
-                n, most = 0, min(len(new) - i, len(old) - start)
+                n = 0
+                most = min(len(new) - i, len(old) - start)
                 while n < most and new[i + n] == lead + old[start + n]:
                     n += 1
                 if n:
@@ -124,7 +128,8 @@ def _up_to_call(call_id: str, earlier: Sequence[Source]) -> tuple[Source | None,
 
 def _related(keys: set[int], earlier: Sequence[Source]) -> list[Source]:
     """The sources that have the most of these lines; of equals, the newest."""
-    budget, found = MAX_HISTORY, []
+    budget = MAX_HISTORY
+    found = []
     for source in reversed(earlier if keys else ()):
         if source.tool and source.size <= budget:
             budget -= source.size
@@ -140,7 +145,8 @@ def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> lis
 
 
 def _name(trail: list[Source], own: Source | None) -> str:
-    source, n = trail[0], len(trail)
+    source = trail[0]
+    n = len(trail)
     if source is own:
         return "this call"
     ending = "th" if n % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(n % 10, "th")

@@ -46,8 +46,8 @@ def _last_frames(line: str) -> str:
 
 def _meter(frame: str) -> list[str] | None:
     """The words before a frame's reading, if it has one."""
-    reading = _READING.search(frame)
-    return _WORD.findall(frame, 0, reading.start()) if reading else None
+    reader = _READING.search(frame)
+    return _WORD.findall(frame, 0, reader.start()) if reader else None
 
 
 def fold_repeats(text: str) -> str:
@@ -55,14 +55,17 @@ def fold_repeats(text: str) -> str:
     for line, run in groupby(text.split("\n")):
         out.append(line)
         if more := len(list(run)) - 1:
-            note, rest = f"[line above repeats {more} more times]", [line] * more
+            note = f"[line above repeats {more} more times]"
+            rest = [line] * more
             out += [note] if pays(note, "\n".join(rest)) else rest
     return "\n".join(out)
 
 
 def fold_paths(text: str) -> str:
     lines = text.split("\n")
-    best, out, end = _best_folds(lines), [], len(lines)
+    best = _best_folds(lines)
+    out = []
+    end = len(lines)
     while end:
         _, start, prefix, suffix = best[end]
         out += [line.removeprefix(prefix).removesuffix(suffix) for line in reversed(lines[start:end])]
@@ -78,12 +81,16 @@ def _best_folds(lines: list[str]) -> list[Fold]:
     best = [Fold(0, 0)]
     running: dict[tuple[str, str], tuple[int, int, int]] = {}
     for i, (line, following) in enumerate(pairwise([*lines, ""])):
-        choice, before, running = Fold(best[i].saved, i), running, {}
+        choice = Fold(best[i].saved, i)
+        before = running
+        running = {}
         for ends in _ends(line):
             if ends in before:
                 each, saved, start = before[ends]
             elif following.startswith(ends[0]) and following.endswith(ends[1]):
-                each, saved, start = tokens("".join(ends)) - 1, -len(line) - _NOTE_TOKENS, i
+                each = tokens("".join(ends)) - 1
+                saved = -len(line) - _NOTE_TOKENS
+                start = i
             else:
                 continue
             saved, start = max((saved, start), (best[i].saved - each - _NOTE_TOKENS, i))

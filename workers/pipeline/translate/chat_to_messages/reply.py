@@ -37,7 +37,8 @@ class ChatReply:
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
         payload = wire.loads(event.data)
-        kind, index = payload.get("type"), payload.get("index")
+        kind = payload.get("type")
+        index = payload.get("index")
         deltas: list[Json] = []
         if payload.get("error"):
             raise ReplyFailed(payload)

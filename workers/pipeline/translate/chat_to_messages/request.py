@@ -76,7 +76,8 @@ def _reminder(message: Part) -> Part:
 
 
 def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
-    converted, dropped = [], set()
+    converted = []
+    dropped = set()
     with reading("tools"):
         listed = list(tools.value)
     for index, tool in enumerate(listed):
@@ -157,7 +158,8 @@ def _with_thinking(content: list[Json], layout: list[Any]) -> list[Json]:
         if not isinstance(slot, int):
             restored.append(slot or calls.pop(0))
             continue
-        piece, said = said[:slot], said[slot:]
+        piece = said[:slot]
+        said = said[slot:]
         if piece.strip():
             restored.append(({"type": "text"} if said.strip() else texts[0]) | {"text": piece})
     return restored

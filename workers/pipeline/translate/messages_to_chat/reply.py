@@ -12,7 +12,7 @@ from shared import sse, wire
 from shared.config.providers import Provider
 from shared.wire import Json
 from workers.pipeline.history.request import Request
-from workers.pipeline.reply.reader import Reading
+from workers.pipeline.reply.reader import ReplyReader
 from workers.pipeline.translate import call_ids, echo
 from workers.pipeline.translate.chat_to_messages.request import tool_input
 from workers.pipeline.translate.errors import ReplyFailed
@@ -59,7 +59,8 @@ class _Block:
 
 class MessagesReply:
     def __init__(self, request: Request, provider: Provider, model: str) -> None:
-        self._request, self._provider = request, provider
+        self._request = request
+        self._provider = provider
         thinking = request.get("thinking")
         self._shows_thinking = isinstance(thinking, dict) and thinking.get("type") != "disabled"
         self._head: Json = {"id": "", "type": "message", "role": "assistant", "model": model}
@@ -70,7 +71,7 @@ class MessagesReply:
         self._taken: set[str] | None = None
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
-        self._reading = Reading("chat", provider)
+        self._reading = ReplyReader("chat", provider)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -162,7 +163,8 @@ class MessagesReply:
         self._blocks[-1].pieces.append(piece)
 
     def _read_call(self, call: Json, index: Any) -> None:
-        function, given = call.get("function") or {}, call.get("id") or ""
+        function = call.get("function") or {}
+        given = call.get("id") or ""
         block = self._calls.get(index)
         if not block or (function.get("name") and not block.goes_on_with(given, function)):
             block = _Block({"type": "tool_use", "id": self._call_id(given), "name": "", "input": {}}, source=given)
@@ -190,7 +192,8 @@ class MessagesReply:
     def _advance(self) -> list[Json]:
         events: list[Json] = []
         while self._live < len(self._blocks):
-            block, at = self._blocks[self._live], {"index": self._index}
+            block = self._blocks[self._live]
+            at = {"index": self._index}
             closing = self.ended or (self._live + 1 < len(self._blocks) and block.is_whole())
             # A call's name is whole once its arguments begin. Anthropic would refuse the echo of a blank text.
             if block.sent is None and (bool(block.said.strip()) or (closing and block.kind != "text")):
@@ -220,7 +223,8 @@ def _merged(pieces: list[Any]) -> Any:
         return pieces[-1]
     items: list[Json] = []
     for item in (item for piece in pieces for item in objects(piece)):
-        last, key = items[-1] if items else {}, "summary" if "summary" in item else "text"
+        last = items[-1] if items else {}
+        key = "summary" if "summary" in item else "text"
         if key in last and all(last.get(name) == item.get(name) for name in ("type", "index")):
             last |= {name: value for name, value in item.items() if value} | {
                 key: f"{last[key] or ''}{item.get(key) or ''}"

@@ -39,7 +39,8 @@ def convert(
                 messages[-1] = messages[-1].derive(_joined, rest, rules)
             else:
                 messages += held + rest
-                held, calling = (), calls
+                held = ()
+                calling = calls
             dropped += left_out
     except (Ineligible, *MALFORMED) as fault:
         raise located(fault, f"messages[{index}]") from None
@@ -69,7 +70,8 @@ def _system(system: Part, rules: Rules) -> tuple[Part, ...]:
 
 
 def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
-    role, content = turn.value["role"], blocks(turn.value["content"])
+    role = turn.value["role"]
+    content = blocks(turn.value["content"])
     dropped = tuple(f"messages.{key}" for key, value in turn.value.items() if value and key not in ("role", "content"))
     if role == "assistant":
         message = _assistant(content, rules, wire.loads(state) if state else {})
@@ -77,7 +79,8 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
         return ((), (Part(message),) if calls or message["content"] else (), calls, dropped)
     if role not in ("user", "system"):
         raise TypeError
-    results, parts = [], []
+    results = []
+    parts = []
     for block in content:
         if block["type"] == "tool_result":
             result, media = _result(block, rules)
@@ -86,7 +89,8 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
         else:
             parts += _parts([block], rules)
     if role == "system" and not rules.takes_system_turns:
-        role, parts = "user", [reminder(part) for part in parts]
+        role = "user"
+        parts = [reminder(part) for part in parts]
     speaks = parts or (turn.value["role"] == "user" and not results)
     rest = (Part({"role": role, "content": _content(parts, rules)}),) if speaks else ()
     return (tuple(results), rest, False, dropped)
