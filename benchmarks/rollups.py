@@ -16,9 +16,10 @@ from typing import get_args
 import msgspec
 import redis
 
+from shared.redis import keys
+
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from shared.redis import keys
 from shared.usage import layout
 from shared.usage.record import STREAM_FIELD, Cause, Miss, Record, Tokens
 from tests.fleet import Fleet, wait_for
@@ -84,7 +85,7 @@ def main():
         seconds = time.perf_counter() - start
         passed = seconds < ROLLUP_SECONDS
         print(f"{RECORDS:,} records rolled up in {seconds:.1f} s, the aggregator's start included")
-        ids = client.memory_usage(layout.COUNTED, samples=0)
+        ids = client.memory_usage(keys.COUNTED, samples=0)
         rollups = sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter(f"{keys.ROLLUPS}*", 1000))
         print(f"Redis holds {(rollups - ids) / 1e6:.1f} MB of rollups and {ids / 1e6:.1f} MB of recent record ids")
         print(f"{'30 days by':<14}{'median ms':>10}{'slowest of 20':>15}")

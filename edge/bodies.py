@@ -6,8 +6,8 @@ import contextlib
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from shared.config.settings import Limits
-from shared.dialects import Refusal, not_json, unavailable
+from shared.config.limits import Limits
+from shared.dialects.errors import Refusal, not_json, unavailable
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
 

@@ -12,7 +12,8 @@ from edge import rate
 from edge.bodies import Bodies
 from edge.dispatch import Dispatcher, Pending
 from edge.relay import Relay
-from shared.dialects import ROUTES, Dialect, Refusal
+from shared.dialects import DIALECTS, Dialect
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.server.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.server.role import Process
@@ -35,7 +36,7 @@ def envelope_of(request: web.Request, dialect: Dialect, action: str = "") -> Env
     }
     headers = {name: value for name, value in headers.items() if _may_leave(value)}
     query = "&".join(filter(_may_leave, request.rel_url.raw_query_string.split("&")))
-    return Envelope(request[REQUEST_ID], caller.tenant, dialect, action, query, headers)
+    return Envelope(request[REQUEST_ID], caller.tenant, dialect.name, action, query, headers)
 
 
 def _may_leave(text: str) -> bool:
@@ -49,10 +50,11 @@ class Calls:
         self._bodies = Bodies(process.config.limits)
 
     def add_routes(self, app: web.Application) -> None:
-        for path in ROUTES.values():
-            app.add_routes([web.post(path, partial(self._call, "")), web.get(path, _decline_websocket)])
-        app.router.add_post("/v1/messages/count_tokens", partial(self._call, "count_tokens"))
-        app.router.add_post("/v1/responses/compact", partial(self._call, "compact"))
+        for dialect in DIALECTS.values():
+            app.router.add_post(dialect.route, partial(self._call, ""))
+            app.router.add_get(dialect.route, _decline_websocket)
+            for action in dialect.actions:
+                app.router.add_post(f"{dialect.route}/{action}", partial(self._call, action))
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._model)
 
@@ -74,7 +76,7 @@ class Calls:
             status = fault.status if isinstance(fault, Refusal) else 503
             raise
         finally:
-            REQUESTS.labels(envelope.tenant, envelope.dialect, status).inc()
+            REQUESTS.labels(envelope.tenant, envelope.dialect.name, status).inc()
             took = round(time.monotonic() - began, 3)
             log.info("request", request_id=envelope.request_id, tenant=envelope.tenant, status=status, seconds=took)
 

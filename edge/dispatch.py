@@ -12,7 +12,7 @@ import structlog
 from prometheus_client import Counter, Gauge
 from redis.exceptions import RedisError
 
-from shared.dialects import Refusal, unavailable
+from shared.dialects.errors import Refusal, unavailable
 from shared.queue import protocol
 from shared.queue.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
 from shared.redis import keys

@@ -1,6 +1,6 @@
 """A tenant's rate limit: a bucket of one minute's requests, which refills evenly and which all edges share."""
 
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 from shared.redis import keys
 from shared.redis.store import Script
 from shared.server.role import Process
@@ -19,6 +19,6 @@ return 0
 async def take(process: Process, tenant: str) -> None:
     """Count one request, or raise a `Refusal` that says when to come back."""
     limit = process.config.tenant(tenant).requests_per_minute
-    if limit and (wait := await process.store.run(_TAKE, [keys.of_tenant(tenant, "rate")], limit)):
+    if limit and (wait := await process.store.run(_TAKE, [keys.RATE(tenant)], limit)):
         message = f"Tenant {tenant} may make {limit} requests a minute. Try again in {wait / 1000:.1f} s."
         raise Refusal(429, message, retry_after=wait / 1000, code="rate_limit_exceeded")

@@ -7,9 +7,8 @@ from aiohttp import web
 from redis.exceptions import RedisError
 
 from edge.dispatch import Dispatcher, Pending
-from shared import dialects
-from shared.config.settings import Limits
-from shared.dialects import Refusal
+from shared.config.limits import Limits
+from shared.dialects.errors import Refusal, error_message
 from shared.queue.protocol import WINDOW_BYTES, Frame
 from shared.redis.store import refusal_for
 
@@ -67,9 +66,9 @@ class Relay:
         try:
             while True:
                 if not frame:
-                    await self._write(response, dialects.KEEP_ALIVES[self._dialect])
+                    await self._write(response, self._dialect.keep_alive)
                 elif frame.status and not _opens_stream(frame):
-                    message = dialects.error_message(await self._whole(frame))
+                    message = error_message(await self._whole(frame))
                     raise Refusal(frame.status, message) if frame.status >= 300 else Refusal(502, NOT_STREAMED)
                 else:
                     events += frame.data

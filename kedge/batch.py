@@ -17,7 +17,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from kedge import options
-from shared.dialects import ROUTES, error_message
+from shared.dialects import CHAT, RESPONSES
+from shared.dialects.errors import error_message
 from shared.usage.export import printable
 from shared.wire import Json
 
@@ -127,7 +128,7 @@ def _endpoint(file: Path) -> str | None:
     with file.open("rb") as lines, contextlib.suppress(ValueError, RecursionError):
         match json.loads(next((line for line in lines if line.removeprefix(codecs.BOM_UTF8).strip()), b"")):
             case {"body": _} as first:
-                return ROUTES["responses" if first.get("url") == ROUTES["responses"] else "chat"]
+                return RESPONSES.route if first.get("url") == RESPONSES.route else CHAT.route
     return None
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import simplejson
 
 Json = dict[str, Any]
+JSON = {"content-type": "application/json"}
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What reading JSON of the wrong shape raises."""
@@ -63,3 +64,8 @@ def dumps_text(value: Any) -> str:
 def canonical(value: Any) -> bytes:
     """The same bytes whatever the order of keys."""
     return _sorting_encoder.encode(value).encode(errors="backslashreplace")
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in a list. Anything else holds none, and is left for the provider to judge."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -17,12 +17,12 @@ import structlog
 from aiohttp import web
 from redis.exceptions import RedisError
 
-from shared.config.settings import Usage
+from shared.config.usage import Usage
 from shared.redis import keys
 from shared.redis.link import Command
 from shared.redis.store import Script, Store
 from shared.server import access, role
-from shared.usage import layout, record, routes
+from shared.usage import record, routes
 from shared.usage.rollup import Rollup, RollupEntry, attempt_of
 
 BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
@@ -93,7 +93,7 @@ class Aggregator:
             self._start = b"-"
         ask = self._store.ask
         revision, backlog, entries = await asyncio.gather(
-            ask("GET", layout.REVISION),
+            ask("GET", keys.ROLLUP_REVISION),
             ask("XLEN", keys.USAGE),
             ask("XRANGE", keys.USAGE, self._start, "+", "COUNT", BATCH),
         )
@@ -122,38 +122,38 @@ class Aggregator:
 
     async def _commit(self, batch: Batch, revision: bytes) -> bool:
         ask = self._store.ask
-        counted = await ask("ZMSCORE", layout.COUNTED, *batch.attempts) if batch.attempts else []
+        counted = await ask("ZMSCORE", keys.COUNTED, *batch.attempts) if batch.attempts else []
         fresh = [attempt for attempt, when in zip(batch.attempts.values(), counted, strict=True) if when is None]
         rollup = Rollup(fresh, self._settings)
-        hashes = await asyncio.gather(*(ask("HGETALL", layout.table(*table)) for table in rollup.tables))
+        hashes = await asyncio.gather(*(ask("HGETALL", keys.rollup_table(*table)) for table in rollup.tables))
         stored = [dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)) for flat in hashes]
         commands: list[Command] = [
             ("XDEL", keys.USAGE, *batch.taken),
-            ("SET", layout.REVISION, secrets.token_hex(8)),
+            ("SET", keys.ROLLUP_REVISION, secrets.token_hex(8)),
             *_remember(batch, fresh),
             *rollup.commands(dict(zip(rollup.tables, stored, strict=True))),
         ]
         arguments = [part for command in commands for part in (len(command), *command)]
-        if not await self._store.run(COMMIT, [layout.REVISION], revision, *arguments):
+        if not await self._store.run(COMMIT, [keys.ROLLUP_REVISION], revision, *arguments):
             return False
         RECORDS.labels("counted").inc(len(fresh))
         RECORDS.labels("repeated").inc(len(batch.taken) - len(fresh) - len(batch.unreadable))
         RECORDS.labels("unreadable").inc(len(batch.unreadable))
         if batch.unreadable:
-            log.warning("unreadable usage records", count=len(batch.unreadable), kept_in=layout.UNREADABLE)
+            log.warning("unreadable usage records", count=len(batch.unreadable), kept_in=keys.UNREADABLE)
         return True
 
 
 def _remember(batch: Batch, fresh: list[RollupEntry]) -> list[Command]:
     """Ids age by the stream's clock, so a copy is known however long it waited for an aggregator."""
     stream_time = int(batch.taken[-1].split(b"-")[0]) // 1000
-    commands: list[Command] = [("ZREMRANGEBYSCORE", layout.COUNTED, "-inf", f"({stream_time - REPEAT_SECONDS}")]
+    commands: list[Command] = [("ZREMRANGEBYSCORE", keys.COUNTED, "-inf", f"({stream_time - REPEAT_SECONDS}")]
     if fresh:
         now = max(stream_time, int(time.time()))
-        commands.append(("ZADD", layout.COUNTED, *(part for each in fresh for part in (str(now), each.call.id))))
+        commands.append(("ZADD", keys.COUNTED, *(part for each in fresh for part in (str(now), each.call.id))))
     if batch.unreadable:
-        commands.append(("RPUSH", layout.UNREADABLE, *batch.unreadable))
-        commands.append(("LTRIM", layout.UNREADABLE, -UNREADABLE_KEPT, -1))
+        commands.append(("RPUSH", keys.UNREADABLE, *batch.unreadable))
+        commands.append(("LTRIM", keys.UNREADABLE, -UNREADABLE_KEPT, -1))
     return commands
 
 

@@ -3,54 +3,65 @@
 import asyncio
 import random
 from dataclasses import replace
+from typing import NamedTuple
 
 import structlog
 from prometheus_client import Counter
 from redis.exceptions import RedisError
 
 from shared import wire
-from shared.dialects import Dialect, Refusal
+from shared.config.settings import Config
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.store import refusal_for
-from workers.attempt import Attempt, NoTextReply, route_headers
-from workers.keep_warm import KeepWarm
+from workers.exchange import Attempt, NoTextReply, Sender
+from workers.lookups import Lookups
 from workers.pipeline.call import Call
-from workers.pipeline.edits.anchor import Level
-from workers.pipeline.history.request import Request
-from workers.pipeline.planning import headers as address
 from workers.pipeline.planning import thinking
-from workers.pipeline.planning.plan import Plan, PlanOptions
+from workers.pipeline.planning.headers import route_headers
+from workers.pipeline.planning.plan import PlanOptions
 from workers.pipeline.route import Candidate, none_fits
+from workers.pipeline.target import Target
 from workers.pipeline.translate import Ineligible, translate_error
 from workers.prepare import Preparer
-from workers.services import Services
-from workers.sink import JSON, Sink, refuse
-from workers.state import cooldowns
-from workers.transports.http import Failure
+from workers.sink import Sink, refuse
+from workers.state.cooldowns import Cooldowns
+from workers.transports.failure import Failure
 
 FIRST_BACKOFF_SECONDS = 0.25
 THINKING_DROPS = Counter("kedge_thinking_drops", "Conversations retried without thinking that was bound to other text.")
 log = structlog.get_logger()
 
 
+class _Try(NamedTuple):
+    target: Target
+    reason: str
+    due: float = 0
+    earlier: int = 0  # Tries of this target so far.
+
+
 class Gateway:
-    def __init__(self, services: Services, default_level: Level = "safe") -> None:
-        self.services = services
-        self.preparer = Preparer(services, default_level)
-        self.keep_warm = KeepWarm(services)
+    """`assembly.build_gateway` makes one."""
+
+    def __init__(self, config: Config, preparer: Preparer, sender: Sender, cooldowns: Cooldowns) -> None:
+        self.preparer = preparer
+        self.sender = sender
+        self._failover = config.failover
+        self._patience = config.cache.fan_out_wait_seconds
+        self._cooldowns = cooldowns
+        self._lookups = Lookups(preparer, sender.transport)
 
     async def answer(self, envelope: Envelope, body: bytes, sink: Sink, patience: float | None = None) -> None:
         """Send the sink one whole reply or error. `patience` is how long to wait on a shared prefix being written."""
         try:
             if envelope.action == "models":
-                return await self._list_models(envelope, sink)
+                return await self._lookups.list_models(envelope, sink)
             history = self.preparer.read(envelope, body)
             sink.started(bool(history.request.get("stream")))
-            call, choices = await self.preparer.prepare(envelope, history)
+            call, candidates = await self.preparer.prepare(envelope, history)
             if envelope.action == "count_tokens":
-                return await self._count_tokens(call, choices, sink)
-            patience = self.services.config.cache.fan_out_wait_seconds if patience is None else patience
-            await self._try_targets(call, choices, sink, patience)
+                return await self._lookups.count_tokens(call, candidates, sink)
+            await self._try_targets(call, candidates, sink, self._patience if patience is None else patience)
         except Failure as failure:
             await sink.send(failure.body, last=True, status=failure.status, headers=failure.headers)
         except Refusal as refusal:
@@ -61,86 +72,71 @@ class Gateway:
             log.exception("call failed", request_id=envelope.request_id)
             await refuse(sink, envelope.dialect, Refusal(500, f"Kedge failed. Its log names {envelope.request_id}."))
 
-    async def _try_targets(self, call: Call, choices: list[Candidate], sink: Sink, patience: float) -> None:
+    async def close(self) -> None:
+        await self.sender.transport.close()
+
+    async def _try_targets(self, call: Call, candidates: list[Candidate], sink: Sink, patience: float) -> None:
         """Try each target once; then, after a wait, those that may work by then."""
-        settings = self.services.config.failover
         clock = asyncio.get_running_loop().time
         failures: dict[str, Failure] = {}
         unfit: list[str] = []
-        queue = [(0.0, 0, choice) for choice in choices]  # When to try, how often it has been tried, and what.
+        queue = [_Try(target, reason) for target, reason in candidates]
         while queue:
-            when, tries, (target, reason) = queue.pop(min(range(len(queue)), key=lambda n: queue[n][0]))
-            if when > clock():
-                await asyncio.sleep(when - clock())
+            queue.sort(key=lambda turn: turn.due)
+            turn = queue.pop(0)
+            if turn.due > clock():
+                await asyncio.sleep(turn.due - clock())
+            reason = "ineligible" if unfit and not failures else turn.reason
             try:
-                reason = "ineligible" if unfit and not failures else reason
-                return await self._try_target(call, await self.preparer.plan(call, target), reason, sink, patience)
+                plan = await self.preparer.plan(call, turn.target)
+                return await self._try_target(Attempt(call, plan, reason, patience), sink)
             except Ineligible as why:
-                unfit.append(f"{target.name}: {why}")
+                unfit.append(f"{turn.target.name}: {why}")
             except Failure as failure:
                 if not failure.may_work_elsewhere:
                     raise
-                failures[target.id] = failure
+                failures[turn.target.id] = failure
                 asked = failure.retry_after
-                cooldowns.begin(self.services.store, target, settings.cooldown_seconds if asked is None else asked)
-                wait = FIRST_BACKOFF_SECONDS * 2**tries * random.uniform(0.75, 1.25) if asked is None else asked
-                if failure.may_work_again and tries < settings.retries and wait <= settings.longest_wait_seconds:
-                    queue.append((clock() + wait, tries + 1, Candidate(target, "retry")))
+                self._cooldowns.begin(turn.target, self._failover.cooldown_seconds if asked is None else asked)
+                if (wait := self._wait_to_retry(failure, turn.earlier)) is not None:
+                    queue.append(_Try(turn.target, "retry", clock() + wait, turn.earlier + 1))
         if failures:
             raise max(failures.values(), key=lambda failure: failure.answered)
         raise none_fits(unfit)
 
-    async def _try_target(self, call: Call, plan: Plan, reason: str, sink: Sink, patience: float) -> None:
+    def _wait_to_retry(self, failure: Failure, earlier: int) -> float | None:
+        """None if the target is not worth another try."""
+        if not failure.may_work_again or earlier >= self._failover.retries:
+            return None
+        wait = failure.retry_after
+        if wait is None:
+            wait = FIRST_BACKOFF_SECONDS * 2**earlier * random.uniform(0.75, 1.25)
+        return wait if wait <= self._failover.longest_wait_seconds else None
+
+    async def _try_target(self, attempt: Attempt, sink: Sink) -> None:
         """One attempt, and one more for each fault that a change to the request can mend."""
-        is_extra = False
+        call = attempt.call
+        target = attempt.plan.target
         while True:
+            options = attempt.plan.options
             try:
-                return await Attempt(self.services, call, plan, is_extra=is_extra).run(
-                    sink, reason, self.keep_warm, patience
-                )
+                return await self.sender.send(attempt, sink)
             except NoTextReply:
-                choices = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks)
-                is_extra = True
+                options = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks)
+                attempt = replace(attempt, is_extra=True)
             except Failure as failure:
-                if plan.options.drop_thinking or not thinking.may_recover(
-                    call, plan.target, failure.status, failure.body
-                ):
-                    _reword(failure, plan, call.envelope.dialect, reason)
+                if options.drop_thinking or not thinking.may_recover(call, target, failure.status, failure.body):
+                    _reword(failure, attempt)
                     raise
                 THINKING_DROPS.inc()
-                choices = replace(plan.options, drop_thinking=True)
-            plan = await self.preparer.plan(call, plan.target, choices)
-
-    async def _count_tokens(self, call: Call, choices: list[Candidate], sink: Sink) -> None:
-        """Ask the target that would get the call. Where that cannot count, Claude Code still needs a figure."""
-        unfit = []
-        for target, _ in choices:
-            try:
-                plan = await self.preparer.plan(call, target)
-            except Ineligible as why:
-                unfit.append(f"{target.name}: {why}")
-                continue
-            if plan.request.dialect == "messages":
-                return await self._forward("messages", plan.url, plan.headers, plan.request.encode(), sink)
-            count = wire.dumps({"input_tokens": call.tokens})
-            return await sink.send(count, last=True, status=200, headers=JSON | {"x-kedge-estimated": "true"})
-        raise none_fits(unfit)
-
-    async def _list_models(self, envelope: Envelope, sink: Sink) -> None:
-        [vendor] = self.services.catalog.targets(envelope, Request.of(envelope.dialect, {}))
-        url = address.url(envelope, vendor, envelope.dialect)
-        headers = address.headers(envelope, vendor, envelope.dialect)
-        await self._forward(envelope.dialect, url, headers, None, sink)
-
-    async def _forward(
-        self, dialect: Dialect, url: str, headers: dict[str, str], body: bytes | None, sink: Sink
-    ) -> None:
-        async with self.services.upstream.open(dialect, url, headers, body) as answer:
-            await sink.send(await answer.whole(), last=True, status=answer.status, headers=JSON | answer.headers)
+                options = replace(options, drop_thinking=True)
+            attempt = replace(attempt, plan=await self.preparer.plan(call, target, options))
 
 
-def _reword(failure: Failure, plan: Plan, client: Dialect, reason: str) -> None:
-    failure.headers |= route_headers(plan, reason)
-    if plan.request.dialect != client:
+def _reword(failure: Failure, attempt: Attempt) -> None:
+    plan = attempt.plan
+    client = attempt.call.envelope.dialect
+    failure.headers |= route_headers(plan.target, attempt.reason, plan.dropped)
+    if plan.request.dialect is not client:
         failure.status, failure.body = translate_error(failure.status, failure.body, plan.request.dialect, client)
-        failure.headers |= JSON
+        failure.headers |= wire.JSON

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from prometheus_client import Gauge, Histogram
 from redis.exceptions import RedisError
 
-from shared.dialects import unavailable
+from shared.dialects.errors import unavailable
 from shared.queue import protocol
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import (

@@ -2,24 +2,27 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import msgspec
 from cachetools import LRUCache
 from redis.exceptions import RedisError
 
 from shared import wire
-from shared.dialects import Refusal
+from shared.config.settings import Config
+from shared.dialects.errors import Refusal
 from shared.usage.record import OutcomeKind
+from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.lifetimes import RENEW_AT
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.ping import may_ping, ping
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
-from workers.services import Services
-from workers.state.meter import Ended, record_of
-from workers.transports.http import Failure
+from workers.recorder import Recorder
+from workers.state.conversations import Conversations
+from workers.transports import Outgoing, Transport
+from workers.transports.failure import Failure
 
 MEMORY_PER_BYTE = 4  # A request is held parsed as well as raw.
 
@@ -40,9 +43,22 @@ class _Held:
 
 
 class KeepWarm:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        room = services.config.cache.keep_warm_memory_mb * 2**20
+    def __init__(
+        self,
+        config: Config,
+        transport: Transport,
+        recorder: Recorder,
+        conversations: Conversations,
+        clock: Callable[[], float],
+    ) -> None:
+        self._is_on = config.cache.keep_warm
+        self._tick_seconds = min(1, config.shortest_ttl / 100)
+        self._transport = transport
+        self._recorder = recorder
+        self._trails = conversations.trails
+        self._gaps = conversations.gaps
+        self._clock = clock
+        room = config.cache.keep_warm_memory_mb * 2**20
         self._held: LRUCache[tuple[str, str], _Held] = LRUCache(room, getsizeof=lambda held: held.size)
         self._pinging: set[asyncio.Task[None]] = set()
 
@@ -51,13 +67,13 @@ class KeepWarm:
         name = (call.envelope.tenant, trail.conversation)
         warmth = trail.warmth.get(plan.target.id)
         self._held.pop(name, None)
-        if self._services.config.cache.keep_warm and warmth and warmth.used_at == trail.at and may_ping(plan):
+        if self._is_on and warmth and warmth.used_at == trail.at and may_ping(plan):
             with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
                 self._held[name] = _Held(call, plan, trail, body_bytes * MEMORY_PER_BYTE, warmth.ttl, warmth.used_at)
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(min(1, self._services.shortest_ttl / 100))
+            await asyncio.sleep(self._tick_seconds)
             self.renew_due()
 
     def next_due(self) -> float | None:
@@ -65,7 +81,7 @@ class KeepWarm:
 
     def renew_due(self) -> set[asyncio.Task[None]]:
         """Start the pings that are due, and give all that are running."""
-        now = self._services.clock()
+        now = self._clock()
         for name in [name for name, held in self._held.items() if held.due <= now]:
             task = asyncio.create_task(self._renew(name, self._held.pop(name)))
             self._pinging.add(task)
@@ -73,39 +89,45 @@ class KeepWarm:
         return self._pinging
 
     async def _renew(self, name: tuple[str, str], held: _Held) -> None:
-        services = self._services
         envelope = held.call.envelope
         with contextlib.suppress(RedisError, Refusal):
-            forecast = replace(held.plan.forecast, gaps=await services.gaps.of(envelope.tenant))
+            forecast = replace(held.plan.forecast, gaps=await self._gaps.of(envelope.tenant))
             pays = forecast.pays_to_renew(held.trail.ending, held.ttl, held.pings)
-            if not pays or not await services.trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
+            if not pays or not await self._trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
                 return
-            began = services.clock()
+            began = self._clock()
             if began < held.used_at + held.ttl and await self._ping(held, began):
-                services.trails.renew(envelope.tenant, held.trail, (began, services.clock()))
+                self._trails.renew(envelope.tenant, held.trail, (began, self._clock()))
                 self._held.setdefault(name, replace(held, used_at=began, pings=held.pings + 1))
 
     async def _ping(self, held: _Held, began: float) -> bool:
         """Whether the entry was there to renew. A ping that had to write it again is the last."""
-        services = self._services
         plan = held.plan
         if not (request := ping(plan)):
             return False
-        reading = ReplyReader(request.dialect, plan.target.provider)
+        reader = ReplyReader(request.dialect, plan.target.provider)
         status = 0
-        outcome: OutcomeKind = "failed"
-        hold = await services.budgets.hold(held.call.envelope.tenant, plan, output_tokens=1)
+        kind: OutcomeKind = "failed"
+        hold = await self._recorder.reserve(held.call, plan, output_tokens=1)
         try:
-            async with services.upstream.open(request.dialect, plan.url, plan.headers, request.encode()) as answer:
-                status = answer.status
-                reading.whole(wire.loads(await answer.whole()))
-                outcome = "ok"
+            async with self._transport.open(plan.target, Outgoing.of(plan)._replace(body=request)) as response:
+                status = response.status
+                reader.whole(wire.loads(await response.whole()))
+                kind = "ok"
         except Failure as failure:
             status = failure.status if failure.answered else 0
         except ValueError:
             pass
         finally:
-            record = record_of(held.call, plan, reading, Ended(began, status, outcome, is_extra=True))
-            services.meter.add(msgspec.structs.replace(record, shape="keep-warm"))
-            services.budgets.settle(hold, record.cost_usd or 0)
-        return record.tokens.cache_read > record.tokens.cache_write
+            outcome = Outcome(
+                call=held.call,
+                plan=plan,
+                reader=reader,
+                kind=kind,
+                status=status,
+                began=began,
+                answered=began,
+                is_extra=True,
+            )
+            self._recorder.record_ping(outcome, hold)
+        return outcome.tokens.cache_read > outcome.tokens.cache_write

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from shared.dialects import Dialect, Refusal, unavailable
-
-JSON = {"content-type": "application/json"}
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal, unavailable
+from shared.wire import JSON
 
 
 class Sink(Protocol):

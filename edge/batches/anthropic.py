@@ -8,8 +8,9 @@ from edge import rate
 from edge.batches import entries
 from edge.batches.service import BatchService, check_size, page
 from shared.batches import blobs
-from shared.batches.records import MESSAGE_BATCH, Batch
-from shared.dialects import Refusal, not_json
+from shared.batches.records import Batch
+from shared.dialects import ANTHROPIC_BATCHES, MESSAGES
+from shared.dialects.errors import Refusal, not_json
 from shared.server.access import CALLER
 from shared.wire import Json
 
@@ -38,20 +39,24 @@ class MessageBatches:
         check_size(request.content_length, MOST_BYTES)
         await rate.take(self._service.process, request[CALLER].tenant)
         source = READERS[request.content_type](self._service.pieces(request.content.readany, MOST_BYTES))
-        return web.json_response(self._shown(request, await self._service.accept(request, "messages", source)))
+        return web.json_response(self._shown(request, await self._service.accept(request, MESSAGES, source)))
 
     async def _list(self, request: web.Request) -> web.Response:
         before = request.query.get("before_id", "")
         cursor = before or request.query.get("after_id", "")
-        found = Batch.each(self._service.store, request[CALLER].tenant, MESSAGE_BATCH, cursor, rising=bool(before))
+        found = Batch.each(
+            self._service.store, request[CALLER].tenant, ANTHROPIC_BATCHES.id_prefix, cursor, rising=bool(before)
+        )
         shown = (self._shown(request, batch) async for batch in found)
         return web.json_response(await page(request, shown, 20, 1000, flip=bool(before)))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(request, await self._service.named(request, Batch, MESSAGE_BATCH)))
+        return web.json_response(
+            self._shown(request, await self._service.named(request, Batch, ANTHROPIC_BATCHES.id_prefix))
+        )
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(request, await self._service.cancel(request, MESSAGE_BATCH)))
+        return web.json_response(self._shown(request, await self._service.cancel(request, ANTHROPIC_BATCHES.id_prefix)))
 
     async def _delete(self, request: web.Request) -> web.Response:
         batch = await self._ended(request)
@@ -64,7 +69,7 @@ class MessageBatches:
         return await self._service.download(request, batch.output_bytes + batch.errors_bytes, *parts)
 
     async def _ended(self, request: web.Request) -> Batch:
-        batch = await self._service.named(request, Batch, MESSAGE_BATCH)
+        batch = await self._service.named(request, Batch, ANTHROPIC_BATCHES.id_prefix)
         if not batch.ended_at:
             raise Refusal(400, f"{batch.id} has not ended. Wait for it, or cancel it.")
         return batch

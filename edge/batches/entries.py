@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from shared.batches import blobs
 from shared.batches.records import Item
-from shared.dialects import ROUTES, Dialect, Refusal
+from shared.dialects import ANTHROPIC_BATCHES, Dialect
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_BODY_BYTES, MAX_SEPARATORS
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -17,13 +18,12 @@ _scan = json.JSONDecoder().raw_decode
 
 class Rules(NamedTuple):
     most_items: int
-    field: str
     custom_id: re.Pattern[str]
     custom_id_in_words: str
 
 
-ANTHROPIC = Rules(100_000, "params", re.compile(r"[a-zA-Z0-9_-]{1,64}"), "1 to 64 letters, digits, _ or -")
-OPENAI = Rules(50_000, "body", re.compile(r"[^\ud800-\udfff]{1,512}"), "1 to 512 characters")
+ANTHROPIC = Rules(100_000, re.compile(r"[a-zA-Z0-9_-]{1,64}"), "1 to 64 letters, digits, _ or -")
+OPENAI = Rules(50_000, re.compile(r"[^\ud800-\udfff]{1,512}"), "1 to 512 characters")
 
 
 class Entry(NamedTuple):
@@ -33,16 +33,17 @@ class Entry(NamedTuple):
 
 
 async def items(entries: AsyncIterator[Entry], dialect: Dialect) -> AsyncIterator[Item]:
-    rules = ANTHROPIC if dialect == "messages" else OPENAI
-    endpoint = ROUTES[dialect]
+    rules = ANTHROPIC if dialect.batch_format is ANTHROPIC_BATCHES else OPENAI
+    field = dialect.batch_format.request_field
+    endpoint = dialect.route
     places: dict[str, str] = {}
     async for place, value, text in entries:
         if len(places) == rules.most_items:
             raise Refusal(400, f"A batch holds at most {rules.most_items:,} requests. Split it.")
-        if not isinstance(value, dict) or not isinstance(value.get(rules.field), dict):
-            raise Refusal(400, f'{place}: must be an object with "custom_id", and the request under "{rules.field}".')
+        if not isinstance(value, dict) or not isinstance(value.get(field), dict):
+            raise Refusal(400, f'{place}: must be an object with "custom_id", and the request under "{field}".')
         name = value.get("custom_id")
-        model = value[rules.field].get("model")
+        model = value[field].get("model")
         if not isinstance(name, str) or not rules.custom_id.fullmatch(name):
             raise Refusal(400, f"{place}: custom_id must be a string of {rules.custom_id_in_words}.")
         if name in places:

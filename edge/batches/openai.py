@@ -12,8 +12,9 @@ from edge import rate
 from edge.batches import entries
 from edge.batches.service import BatchService, check_size, page
 from shared.batches import blobs
-from shared.batches.records import DAY, FILE, OPENAI_BATCH, Batch, File, new_id, together
-from shared.dialects import ROUTES, Dialect, Refusal, not_json
+from shared.batches.records import DAY, FILE, Batch, File, new_id, together
+from shared.dialects import CHAT, OPENAI_BATCHES, RESPONSES
+from shared.dialects.errors import Refusal, not_json
 from shared.server.access import CALLER
 from shared.wire import Json
 
@@ -133,7 +134,7 @@ class Batches:
             b"".join([piece async for piece in service.pieces(request.content.readany, FORM_BYTES)]), Order
         )
         file = await File.get(service.store, tenant, FILE, order.input_file_id)
-        dialect: Dialect = "chat" if order.endpoint == ROUTES["chat"] else "responses"
+        dialect = CHAT if order.endpoint == CHAT.route else RESPONSES
         batch = await service.accept(
             request,
             dialect,
@@ -146,15 +147,15 @@ class Batches:
 
     async def _list(self, request: web.Request) -> web.Response:
         after = request.query.get("after", "")
-        found = Batch.each(self._service.store, request[CALLER].tenant, OPENAI_BATCH, after, rising=False)
+        found = Batch.each(self._service.store, request[CALLER].tenant, OPENAI_BATCHES.id_prefix, after, rising=False)
         shown = (self._shown(batch) async for batch in found)
         return web.json_response({"object": "list"} | await page(request, shown, 20, 100))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(await self._service.named(request, Batch, OPENAI_BATCH)))
+        return web.json_response(self._shown(await self._service.named(request, Batch, OPENAI_BATCHES.id_prefix)))
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        return web.json_response(self._shown(await self._service.cancel(request, OPENAI_BATCH)))
+        return web.json_response(self._shown(await self._service.cancel(request, OPENAI_BATCHES.id_prefix)))
 
     def _shown(self, batch: Batch) -> Json:
         end = "cancelled" if batch.cancelled_at else "expired" if batch.expired else "completed"
@@ -165,7 +166,7 @@ class Batches:
         return {
             "id": batch.id,
             "object": "batch",
-            "endpoint": ROUTES[batch.dialect],
+            "endpoint": batch.dialect.route,
             "completion_window": "24h",
             "status": end if batch.ended_at else "cancelling" if batch.cancelled_at else "in_progress",
             "input_file_id": batch.input_file,

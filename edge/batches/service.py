@@ -15,9 +15,11 @@ from redis.exceptions import RedisError
 from edge.batches import entries
 from edge.calls import envelope_of
 from shared.batches import blobs, jobs
-from shared.batches.records import DAY, MESSAGE_BATCH, OPENAI_BATCH, Batch, Item, Stored, new_id, together
-from shared.dialects import VENDORS, Dialect, Refusal
+from shared.batches.records import DAY, Batch, Item, Stored, new_id, together
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from shared.redis import keys
 from shared.redis.store import Script
 from shared.server.access import CALLER, REQUEST_ID
 from shared.server.role import Process
@@ -48,12 +50,12 @@ class BatchService:
         self, request: web.Request, dialect: Dialect, source: AsyncIterator[entries.Entry], **facts: Any
     ) -> Batch:
         """Store the items as they come, and then the batch and its job."""
-        prefix = MESSAGE_BATCH if dialect == "messages" else OPENAI_BATCH
+        prefix = dialect.batch_format.id_prefix
         now = time.time()
         envelope = self._envelope(request, dialect)
         expires = now + self._settings.window_hours * 3600
         facts |= {"created_at": now, "expires_at": expires, "kept_until": int(now + self._settings.kept_days * DAY)}
-        batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect=dialect, **facts)
+        batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect_name=dialect.name, **facts)
         chunk = list[Item]()
         size = 0
         with self.undoing(batch.key("items")):
@@ -72,7 +74,7 @@ class BatchService:
 
     def _envelope(self, request: web.Request, dialect: Dialect) -> Envelope:
         envelope = envelope_of(request, dialect)
-        vendor = self.process.config.providers[VENDORS[dialect]]
+        vendor = self.process.config.providers[dialect.vendor]
         envelope.query = ""
         envelope.headers.pop("idempotency-key", None)  # It names this request, and not each item.
         if not self.process.launch.secret:
@@ -109,7 +111,7 @@ class BatchService:
 
     async def cancel(self, request: web.Request, prefix: str) -> Batch:
         batch = await self.named(request, Batch, prefix)
-        await self.store.run(_CANCEL, [batch.key(), jobs.QUEUE], time.time(), batch.id)
+        await self.store.run(_CANCEL, [batch.key(), keys.BATCH_JOBS], time.time(), batch.id)
         return await self.named(request, Batch, prefix)
 
     async def download(self, request: web.Request, size: int, *sources: AsyncIterator[bytes]) -> web.StreamResponse:

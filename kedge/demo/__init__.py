@@ -24,11 +24,14 @@ from kedge.simulator import Model, Reply
 from kedge.simulator.server import Simulator
 from kedge.supervisor import say
 from shared.config.settings import Config
+from shared.dialects import MESSAGES
 from shared.queue.protocol import Envelope
 from shared.wire import Json
 from workers.pipeline.cache import markers
 from workers.pipeline.history.request import Request
 from workers.targets.catalog import Catalog
+from workers.transports.http import HttpClient
+from workers.transports.keyed import KeyTransport
 
 OUTAGE = range(6, 10)  # The calls that find the first provider down.
 SUMMARY = """
@@ -88,8 +91,10 @@ class Stage:
     def __init__(self, config: Config, http: aiohttp.ClientSession, primary: Simulator, fallback: Simulator) -> None:
         self._http = http
         self._providers = (primary, fallback)
-        request = Request.of("messages", {"model": "agent"})
-        self._targets = Catalog(config, time.time).targets(Envelope("", "", "messages"), request)
+        request = Request.of(MESSAGES, {"model": "agent"})
+        self._targets = Catalog(config, KeyTransport(HttpClient(config.limits)), time.time).targets(
+            Envelope("", "", "messages"), request
+        )
 
     async def play(self) -> list[Row]:
         agent = story.Agent()
@@ -122,7 +127,7 @@ class Stage:
 
         target = self._targets[served_by]
         served = self._providers[served_by]
-        request = Request.of("messages", body)
+        request = Request.of(MESSAGES, body)
         kedge = charge(target, served.calls[-1].bill, served.calls[-1].output_tokens)
         unmarked = direct(markers.strip(request, None), "unmarked")
         return Row(what, target.provider.name, kedge, direct(request, "direct"), unmarked), content

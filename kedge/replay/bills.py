@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from kedge.simulator import Bill
 from shared import wire
-from shared.dialects import Dialect
 from shared.usage.export import UNKNOWN
 from shared.usage.record import Tokens
 from shared.wire import Json
@@ -32,11 +31,11 @@ def total(charges: Iterable[Charge]) -> Charge:
     return Charge(tokens, sum(costs) if len(costs) == len(listed) else None)
 
 
-def as_sent_directly(request: Request, target: Target) -> tuple[Dialect, Json]:
+def as_sent_directly(request: Request, target: Target) -> tuple[str, Json]:
     """Changed only so far as the target needs, to accept it. Raises `Ineligible` if it never would."""
     dialect = dialect_for(request.dialect, target.provider)
     translated = translate(request, target.provider, target.model, "", {}).request
-    return dialect, wire.loads(markers.strip(translated, target.provider.markers.get(dialect)).encode())
+    return dialect.name, wire.loads(markers.strip(translated, target.provider.markers.get(dialect.name)).encode())
 
 
 def dollars(amount: float | None) -> str:

@@ -20,16 +20,17 @@ from kedge.simulator import Rejected, Reply, ToolCall
 from kedge.simulator.server import Simulator
 from shared import wire
 from shared.config.settings import DEFAULT_TENANT, Config
-from shared.dialects import error_message
+from shared.dialects.errors import error_message
 from shared.queue.protocol import MAX_BODY_BYTES, Envelope
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.usage.record import STREAM_FIELD, Record
+from workers.assembly import build_gateway
 from workers.gateway import Gateway
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Ineligible
-from workers.services import Services
 from workers.sink import Collected
+from workers.state.meter import Meter
 
 
 class Played(NamedTuple):
@@ -61,8 +62,8 @@ async def play(config: Config, calls: Iterable[Recorded], start: float, notes: N
     """`calls` are in the order of their times."""
     clock = Clock(start)
     async with simulated(config, clock) as (offline, simulators), _memory_store() as store:
-        services = Services(offline, store, clock)
-        player = Player(Gateway(services), clock, simulators)
+        gateway = build_gateway(offline, store, Meter(store), clock=clock)
+        player = Player(gateway, store, clock, simulators)
         try:
             for number, call in enumerate(calls):
                 await player.wait_until(call.at)
@@ -72,21 +73,22 @@ async def play(config: Config, calls: Iterable[Recorded], start: float, notes: N
                     notes.skipped[call.place] = str(fault)
             await player.wait_until(math.inf)  # Kedge cannot know that the last call was the last.
         finally:
-            await services.close()
+            await gateway.close()
     return list(player.played.values())
 
 
 class Player:
-    def __init__(self, gateway: Gateway, clock: Clock, simulators: dict[str, Simulator]) -> None:
+    def __init__(self, gateway: Gateway, store: Store, clock: Clock, simulators: dict[str, Simulator]) -> None:
         self._gateway = gateway
+        self._store = store
         self._clock = clock
         self._simulators = simulators
         self.played: dict[str, Played] = {}
 
     async def wait_until(self, at: float) -> None:
         """Send the pings that fall due meanwhile, and collect what was metered."""
-        keep_warm = self._gateway.keep_warm
-        store = self._gateway.services.store
+        keep_warm = self._gateway.sender.keep_warm
+        store = self._store
         while (due := keep_warm.next_due()) is not None and due < at:
             self._clock.now = due
             await asyncio.gather(*keep_warm.renew_due())
@@ -111,11 +113,11 @@ class Player:
                 SizedReply("Done.", [ToolCall("tool", {})] * call.calls_tool, size=call.output_tokens)
             )
         await self._gateway.answer(envelope, raw, sink, patience=0)
-        await self._gateway.services.store.ask("PING")  # Or its writes could time out while the direct call is billed.
+        await self._store.ask("PING")  # Or its writes could time out while the direct call is billed.
         if sink.status != 200:
             raise ValueError(f"refused with {sink.status}: {error_message(bytes(sink.body))}")
-        request = Request.of(call.dialect, body)
-        for target in self._gateway.services.catalog.targets(envelope, request):
+        request = Request.of(envelope.dialect, body)
+        for target in self._gateway.preparer.catalog.targets(envelope, request):
             with contextlib.suppress(Ineligible):
                 cache = self._simulators[target.provider.name].model
                 bill = cache.serve(*as_sent_directly(request, target), call.at, "direct")

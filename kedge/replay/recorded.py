@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from shared.dialects import Dialect
+from shared.dialects import DialectName
 from shared.usage.record import Tokens
 from shared.wire import Json
 
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 class Recorded:
     place: Place
     at: float
-    dialect: Dialect
+    dialect: DialectName
     body: Callable[[], Json]  # Built when it is played: a transcript's requests together are far larger than it.
     output_tokens: int
     calls_tool: bool  # Whether its reply did. Kedge expects other gaps after a tool call than after an answer.

@@ -5,7 +5,7 @@ import time
 from pydantic import AliasChoices, BaseModel, Field
 
 from kedge.replay.recorded import Count, Notes, Place, Recorded, Time
-from shared.dialects import Dialect
+from shared.dialects import DialectName
 from shared.wire import Json
 
 GAP_SECONDS = 10
@@ -18,7 +18,7 @@ PARTIAL = "Of a request that continues a stored response, only the part in its b
 class Wrapped(BaseModel):
     body: Json
     time: Time | None = Field(None, validation_alias=AliasChoices("time", "timestamp"))
-    dialect: Dialect | None = None
+    dialect: DialectName | None = None
     output_tokens: Count | None = None
 
 
@@ -46,7 +46,7 @@ class RequestLog:
         return calls
 
 
-def _dialect(body: Json) -> Dialect:
+def _dialect(body: Json) -> DialectName:
     if "input" in body:
         return "responses"
     messages = _objects(body.get("messages"))

@@ -14,7 +14,6 @@ from shared.queue.protocol import Envelope
 from shared.redis import keys
 from shared.redis.link import Command
 
-QUEUE = f"{keys.BATCHES}jobs"
 FUNCTION = "batch"
 GRACE_SECONDS = DAY  # How long past a batch's expiry a provider may still hand in results.
 
@@ -28,7 +27,7 @@ def queueing(batch: Batch, envelope: Envelope, secret: str | None) -> list[Comma
     return [
         ("SET", batch.key("caller"), sealed, "EXAT", int(batch.expires_at + GRACE_SECONDS)),
         ("SET", job_key_prefix + batch.id, job, "EXAT", batch.kept_until),
-        ("ZADD", QUEUE, now, batch.id),
+        ("ZADD", keys.BATCH_JOBS, now, batch.id),
     ]
 
 

@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from shared.dialects import Dialect, Refusal, unavailable
+from shared.dialects import DIALECTS, Dialect, DialectName
+from shared.dialects.errors import Refusal, unavailable
 from shared.redis import keys
 from shared.redis.link import Command
 from shared.redis.store import Store
@@ -37,11 +38,11 @@ class Stored(msgspec.Struct, kw_only=True):
     kept_until: int
 
     def key(self, part: str = "record") -> str:
-        return keys.of_tenant(self.tenant, f"batch-{part}", self.id)
+        return keys.batch_part(self.tenant, part, self.id)
 
     def saving(self, prefix: str) -> list[Command]:
-        fields = [part for pair in msgspec.structs.asdict(self).items() for part in pair]
-        listed = _list_key(self.tenant, prefix)
+        fields = [part for pair in msgspec.to_builtins(self).items() for part in pair]
+        listed = keys.BATCH_LIST(self.tenant, prefix)
         return [
             ("HSET", self.key(), *fields),
             *(("EXPIREAT", self.key(part), self.kept_until) for part in ("record", *self.PARTS)),
@@ -55,7 +56,7 @@ class Stored(msgspec.Struct, kw_only=True):
 
     @classmethod
     async def find(cls, store: Store, tenant: str, name: str) -> Self | None:
-        flat = await store.ask("HGETALL", keys.of_tenant(tenant, "batch-record", name))
+        flat = await store.ask("HGETALL", keys.batch_part(tenant, "record", name))
         fields = {field.decode(): value.decode() for field, value in zip(flat[::2], flat[1::2], strict=True)}
         if int(fields.get("version", 0)) > VERSION:
             raise unavailable(f"{name} was stored by a newer Kedge.")
@@ -70,20 +71,14 @@ class Stored(msgspec.Struct, kw_only=True):
     @classmethod
     async def each(cls, store: Store, tenant: str, prefix: str, after: str, *, rising: bool) -> AsyncIterator[Self]:
         first, last, way = ("-", "+", "ZRANGEBYLEX") if rising else ("+", "-", "ZREVRANGEBYLEX")
-        listed = _list_key(tenant, prefix)
+        listed = keys.BATCH_LIST(tenant, prefix)
         while names := await store.ask(way, listed, f"({after}" if after else first, last, "LIMIT", 0, 50):
             for found in filter(None, await asyncio.gather(*(cls.find(store, tenant, n.decode()) for n in names))):
                 yield found
             after = names[-1].decode()
 
 
-def _list_key(tenant: str, prefix: str) -> str:
-    return keys.of_tenant(tenant, "batch-list", prefix)
-
-
-FILE = "file-"
-MESSAGE_BATCH = "msgbatch_"
-OPENAI_BATCH = "batch_"  # How their ids begin.
+FILE = "file-"  # How its id begins.
 
 
 class File(Stored, kw_only=True):
@@ -97,7 +92,7 @@ class File(Stored, kw_only=True):
 class Batch(Stored, kw_only=True):
     PARTS = ("items", "done", "output", "errors", "holds", "shipments", "unbound")
 
-    dialect: Dialect
+    dialect_name: DialectName = msgspec.field(name="dialect")
     expires_at: float
     total: int = 0
     # Only for OpenAI's API.
@@ -119,6 +114,10 @@ class Batch(Stored, kw_only=True):
     cost_usd: float = 0
     output_bytes: int = 0
     errors_bytes: int = 0
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.dialect_name]
 
     @property
     def done(self) -> int:

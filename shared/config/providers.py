@@ -3,19 +3,14 @@
 import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, SecretStr
 
-from shared.dialects import Dialect
+from shared.config.section import Section
+from shared.dialects import DialectName
 
 MarkerStyle = Literal["cache_control", "prompt_cache_breakpoint"]
 Feature = Literal["images", "documents", "output_schema", "server_tools", "forced_tool_choice"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-
-
-class Section(BaseModel):
-    """A table of the config: an unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class Provider(Section):
@@ -24,17 +19,17 @@ class Provider(Section):
 
     # Where and how to call it.
     base_url: str = Field(pattern=r"^https?://[^\s/]+\S*$")
-    dialects: dict[Dialect, str] = Field({"chat": "/chat/completions"}, min_length=1)  # Each one's path.
+    dialects: dict[DialectName, str] = Field({"chat": "/chat/completions"}, min_length=1)  # Each one's path.
     auth: Literal["bearer", "x-api-key"] = "bearer"
     api_key: SecretStr | None = None
     api_key_env: str | None = None
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = Field({})
     batch: Literal["provider", "fleet"] = "fleet"
     price_source: str | None = None  # Its id in genai-prices.
     context_window: PositiveInt | None = None  # Where genai-prices has none, or a wrong one.
 
     # Its cache. Taking markers and caching automatically are separate facts, and neither follows from the dialect.
-    markers: dict[Dialect, MarkerStyle] = {}
+    markers: dict[DialectName, MarkerStyle] = Field({})
     automatic_cache: bool = False
     min_prefix_tokens: int = Field(1024, ge=0)
     cache_ttl_seconds: PositiveFloat = 300
@@ -53,12 +48,14 @@ class Provider(Section):
     lacks: frozenset[Feature] = frozenset()  # A request that needs one of these goes elsewhere.
 
     # What it asks of a history, part of which another provider may have written.
-    call_ids: dict[Dialect, re.Pattern[str]] = {"messages": re.compile(r"[a-zA-Z0-9_-]+")}  # Such ids, each once.
+    call_ids: dict[DialectName, re.Pattern[str]] = Field(
+        {"messages": re.compile(r"[a-zA-Z0-9_-]+")}
+    )  # Such ids, each once.
     foreign_signatures: re.Pattern[str] | None = None  # Thinking with such a signature is not its own.
     foreign_fields: frozenset[str] = frozenset()  # Others' fields on a Chat reply or its calls, which it rejects.
     echoed_fields: tuple[str, ...] = ()  # Its own fields on a Chat reply or its calls, which it wants back.
-    turn_placeholder: dict[str, JsonValue] = {}  # Fields that a Chat turn with tool calls must have, and
-    call_placeholder: dict[str, JsonValue] = {}  # that its first call must have.
+    turn_placeholder: dict[str, JsonValue] = Field({})  # Fields that a Chat turn with tool calls must have, and
+    call_placeholder: dict[str, JsonValue] = Field({})  # that its first call must have.
 
     # How to word a request that is translated for it.
     max_tokens_field: str = "max_tokens"
@@ -69,10 +66,10 @@ class Provider(Section):
     thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
     takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.
     refused_fields: frozenset[str] = frozenset()
-    fields_with_tools: dict[str, JsonValue] = {}  # Settings without which it refuses tools.
+    fields_with_tools: dict[str, JsonValue] = Field({})  # Settings without which it refuses tools.
 
     # Facts that differ by model: a regular expression, and the keys that it overrides. Later matches win.
-    by_model: dict[str, dict[str, Any]] = {}
+    by_model: dict[str, dict[str, Any]] = Field({})
 
     def for_model(self, model: str) -> "Provider":
         """This row as it holds for one model."""

@@ -3,115 +3,32 @@
 import os
 import re
 import tomllib
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
 )
 
+from shared.config.limits import Batches, Failover, Limits
+from shared.config.models import Model
 from shared.config.presets import PRESETS
-from shared.config.providers import Provider, Section
-from shared.config.read_tools import DEFAULT_READ_TOOLS
-from shared.dialects import VENDORS
+from shared.config.providers import Provider
+from shared.config.savings import Cache, Compression
+from shared.config.section import Section
+from shared.config.tenants import Tenant
+from shared.config.usage import Usage
+from shared.dialects import DIALECTS
 
-Level = Literal["off", "safe", "dedupe"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 DEFAULT_TENANT = "default"
 
 
 class ConfigError(Exception):
     pass
-
-
-class Cache(Section):
-    keep_warm: bool = False
-    keep_warm_memory_mb: PositiveFloat = 128
-    history_memory_mb: float = Field(default=24, ge=1)
-    ledger_days: PositiveFloat = 7
-    fan_out_wait_seconds: NonNegativeFloat = 5
-
-
-class Compression(Section):
-    level: Level | None = None  # Unset: `safe` on Redis, `off` on fakeredis.
-    skip_tools: frozenset[str] = frozenset()
-    read_tools: frozenset[str] = frozenset(DEFAULT_READ_TOOLS)
-
-
-class Failover(Section):
-    retries: NonNegativeInt = 2
-    longest_wait_seconds: NonNegativeFloat = 10
-    cooldown_seconds: PositiveFloat = 5
-
-
-class Limits(Section):
-    queue_length: PositiveInt = 2000
-    queue_wait_seconds: PositiveFloat = 20
-    calls_per_worker: PositiveInt = 2000
-    large_bodies_mb: float = Field(default=96, ge=32)
-    provider_silence_seconds: PositiveFloat = 600
-    reply_seconds: PositiveFloat = 3600
-    reply_mb: PositiveFloat = 64
-    slow_client_seconds: PositiveFloat = 60
-    keep_alive_seconds: PositiveFloat = 10
-    drain_seconds: NonNegativeFloat = 600
-
-
-class Usage(Section):
-    timezone: ZoneInfo = ZoneInfo("UTC")
-    retention_days: int = Field(default=90, ge=1, le=3660)
-    call_days: int = Field(default=7, ge=1, le=3660)
-    rows_per_day: int = Field(default=300, ge=2, le=5000)
-
-
-class Batches(Section):
-    concurrency: PositiveInt = 64
-    warm_first_usd: NonNegativeFloat = 0.25
-    window_hours: float = Field(default=24, gt=0, le=24)
-    kept_days: int = Field(default=29, ge=3, le=30)
-
-
-class Price(Section):
-    """Dollars for a million tokens."""
-
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-    cache_read: NonNegativeFloat | None = None
-    cache_write: NonNegativeFloat | None = None
-    cache_write_1h: NonNegativeFloat | None = None
-
-
-class Target(Section):
-    provider: str
-    model: str = Field(min_length=1)
-    price: Price | None = None
-    context_window: PositiveInt | None = None
-
-
-class Model(Section):
-    routing: Literal["ordered", "least-cost"] = "ordered"
-    targets: tuple[Target, ...] = Field(min_length=1)
-
-
-class Tenant(Section):
-    keys: tuple[Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")], ...] = ()
-    admin: bool = False
-    models: tuple[str, ...] = ("*",)
-    requests_per_minute: PositiveInt | None = None
-    budget_usd: NonNegativeFloat | None = None
-    budget_period: Literal["day", "month"] = "month"
-
-    def allows(self, model: str) -> bool:
-        return any(fnmatchcase(model, pattern) for pattern in self.models)
 
 
 class Config(Section):
@@ -130,7 +47,7 @@ class Config(Section):
     def _fill_from_presets(cls, tables: Any) -> Any:
         if not isinstance(tables, dict):
             return tables
-        tables = {vendor: {} for vendor in VENDORS.values()} | tables
+        tables = {dialect.vendor: {} for dialect in DIALECTS.values()} | tables
         return {name: _filled(name, table) if isinstance(table, dict) else table for name, table in tables.items()}
 
     @model_validator(mode="after")
@@ -155,6 +72,10 @@ class Config(Section):
     @property
     def has_client_keys(self) -> bool:
         return any(tenant.keys for tenant in self.tenants.values())
+
+    @property
+    def shortest_ttl(self) -> float:
+        return min(provider.cache_ttl_seconds for provider in self.providers.values())
 
     def tenant(self, name: str) -> Tenant:
         return self.tenants.get(name, _ANYONE)

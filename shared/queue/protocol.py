@@ -3,7 +3,7 @@
 import msgspec
 import xxhash
 
-from shared.dialects import Dialect
+from shared.dialects import DIALECTS, Dialect, DialectName
 
 VERSION = 1  # A worker leaves a ticket of a later version to a newer worker.
 GROUP = "workers"
@@ -34,10 +34,14 @@ class Envelope(msgspec.Struct):
 
     request_id: str
     tenant: str
-    dialect: Dialect
+    dialect_name: DialectName = msgspec.field(name="dialect")
     action: str = ""  # "" for a model call; else "count_tokens", "compact" or "models".
     query: str = ""
     headers: dict[str, str] = {}
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.dialect_name]
 
 
 class Note(msgspec.Struct, tag=True):

@@ -1,13 +1,23 @@
-"""The fleet's Redis keys, and the form of a tenant's. The `1` in the prefix is the version of the stored format."""
+"""Every Redis key. The names are a stored format, and the `1` in their prefix is its version."""
+
+from datetime import date
+from typing import NamedTuple
 
 PREFIX = "kedge:1:"
 
+
+class TenantKey(NamedTuple):
+    """A kind of key that each tenant has its own of. Tenant names hold no colon, so none can reach another's."""
+
+    kind: str
+
+    def __call__(self, tenant: str, name: str = "") -> str:
+        return f"{PREFIX}t:{tenant}:{self.kind}:{name}"
+
+
+# The queue.
 TICKETS = f"{PREFIX}tickets"  # Stream of calls that wait for a worker.
 WORKER_ALIVE = f"{PREFIX}worker-alive"  # Lapses when no worker takes calls.
-USAGE = f"{PREFIX}usage"  # Stream of usage records.
-ROLLUPS = f"{PREFIX}rollup:"  # Prefix of what the aggregator writes.
-BATCHES = f"{PREFIX}batch:"  # Prefix of batches, their files and their jobs.
-
 FLEET = f"{PREFIX}fleet"  # Channel that every process hears.
 
 
@@ -15,10 +25,62 @@ def inbox(process: str) -> str:
     return f"{PREFIX}inbox:{process}"
 
 
-def of_tenant(tenant: str, kind: str, name: str = "") -> str:
-    """A tenant's own key. Tenant names hold no colon, so no name can reach another tenant's."""
-    return f"{PREFIX}t:{tenant}:{kind}:{name}"
+# The ledger.
+LEDGER_EPOCH = f"{PREFIX}ledger-epoch"  # Changes when Redis has lost its data.
+EDIT = TenantKey("edit")  # By a result's place in the chain.
+RESULT = TenantKey("result")  # From a result's own digest to its latest edit.
+
+# Conversations.
+TRAIL = TenantKey("trail")  # By the end of the chain.
+LINK = TenantKey("link")  # From a history's last two blocks to its trail.
+TOOLS = TenantKey("tools")
+REASONING = TenantKey("reasoning")
+ORIGIN = TenantKey("origin")  # By a reply's id.
+
+# What providers hold, and for how long it is needed.
+HEAD = TenantKey("head")  # Until when a head is warm.
+LEAD = TenantKey("lead")  # A shared prefix that some call is writing.
+SENT = TenantKey("sent")  # A history that a recent one-off call had.
+WAITING = TenantKey("waiting")  # Sorted set of the gaps that have not ended.
+GAPS = TenantKey("gaps")  # A week's histogram of those that have.
+
+# Limits.
+RATE = TenantKey("rate")
+BUDGET = TenantKey("budget")
 
 
 def cooldown(target: str) -> str:
     return f"{PREFIX}cooldown:{target}"
+
+
+# Batches.
+BATCH_JOBS = f"{PREFIX}batch:jobs"  # arq's queue.
+BATCH_LIST = TenantKey("batch-list")  # Sorted set of ids, by their prefix.
+BATCH_RATE = TenantKey("batch-rate")
+
+
+def batch_part(tenant: str, part: str, name: str) -> str:
+    return TenantKey(f"batch-{part}")(tenant, name)
+
+
+# Usage.
+USAGE = f"{PREFIX}usage"  # Stream of usage records.
+ROLLUPS = f"{PREFIX}rollup:"  # Prefix of all that follow.
+ROLLUP_REVISION = f"{ROLLUPS}revision"  # Changes with every commit.
+COUNTED = f"{ROLLUPS}counted"  # Sorted set of the ids of recent records, by when they were counted.
+UNREADABLE = f"{ROLLUPS}unreadable"  # List of the latest entries that were no record.
+
+
+def rollup_table(scope: str, day: date, group: str) -> str:
+    """Hash of `Totals`, by the key of the row."""
+    return f"{ROLLUPS}{day}:{scope}:by-{group}"
+
+
+def rollup_misses(scope: str, day: date) -> str:
+    """Sorted set of `StoredAttempt`s, by what their miss cost."""
+    return f"{ROLLUPS}{day}:{scope}:misses"
+
+
+def rollup_calls(day: date, conversation: str) -> str:
+    """List of `StoredAttempt`s, for as long as the conversation has a row in its tenant's table."""
+    return f"{ROLLUPS}calls:{day}:{conversation}"

@@ -7,7 +7,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import NoScriptError, OutOfMemoryError, RedisError
 
-from shared.dialects import Refusal, unavailable
+from shared.dialects.errors import Refusal, unavailable
 from shared.redis.link import TIMEOUT_SECONDS, Argument, Link
 
 

@@ -13,7 +13,8 @@ from redis.exceptions import RedisError
 from yarl import URL
 
 from shared.config.settings import DEFAULT_TENANT, Config
-from shared.dialects import ROUTES, Dialect, Refusal
+from shared.dialects import CHAT, DIALECTS, MESSAGES, Dialect
+from shared.dialects.errors import Refusal
 from shared.redis.store import refusal_for
 from shared.server.role import is_loopback
 from shared.telemetry import metrics
@@ -51,11 +52,11 @@ def key_hash(key: str) -> str:
 
 
 def dialect_of(request: web.Request) -> Dialect:
-    for dialect, route in ROUTES.items():
-        if request.path.startswith(route):
+    for dialect in DIALECTS.values():
+        if request.path.startswith(dialect.route):
             return dialect
     sent_by_anthropic_client = "anthropic-version" in request.headers or "x-api-key" in request.headers
-    return "messages" if sent_by_anthropic_client else "chat"
+    return MESSAGES if sent_by_anthropic_client else CHAT
 
 
 def application(config: Config) -> web.Application:

@@ -1,10 +1,7 @@
-"""Where rollups are in Redis, and in what form. Each key is one day's, for one tenant or for all of them."""
-
-from datetime import date
+"""The form of the rollups in Redis. Each key is one day's, for one tenant or for all of them."""
 
 import msgspec
 
-from shared.redis import keys
 from shared.usage.record import Miss, Record
 from shared.usage.totals import Totals
 
@@ -14,10 +11,6 @@ OPEN_GROUPS = ("model", "conversation")  # Clients can make any number of these.
 NAME_LENGTH = 200
 MISSES_PER_DAY = 50
 CALLS_PER_DAY = 500  # Of one conversation.
-
-REVISION = f"{keys.ROLLUPS}revision"  # Changes with every commit.
-COUNTED = f"{keys.ROLLUPS}counted"  # Sorted set of the ids of recent records, by when they were counted.
-UNREADABLE = f"{keys.ROLLUPS}unreadable"  # List of the latest entries that were no record.
 
 
 class StoredAttempt(msgspec.Struct, frozen=True, array_like=True):
@@ -72,18 +65,3 @@ def call_of(record: Record) -> StoredAttempt:
 def conversation(tenant: str, name: str) -> str:
     """Two tenants may use one name. Tenant names hold no colon."""
     return f"{tenant}:{name}"
-
-
-def table(scope: str, day: date, group: str) -> str:
-    """Hash of `Totals`, by the key of the row."""
-    return f"{keys.ROLLUPS}{day}:{scope}:by-{group}"
-
-
-def misses(scope: str, day: date) -> str:
-    """Sorted set of `StoredAttempt`s, by what their miss cost."""
-    return f"{keys.ROLLUPS}{day}:{scope}:misses"
-
-
-def calls(day: date, conversation: str) -> str:
-    """List of `StoredAttempt`s, for as long as the conversation has a row in its tenant's table."""
-    return f"{keys.ROLLUPS}calls:{day}:{conversation}"

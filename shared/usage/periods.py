@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 
 _DAYS_AGO = {"today": (0, 0), "yesterday": (1, 1), "7d": (6, 0), "30d": (29, 0)}
 

@@ -26,13 +26,13 @@ def summary_columns(group: str) -> list[str]:
 
 async def summary(redis: Redis, scope: str, days: list[date], group: str, limit: int) -> tuple[list[Row], Row]:
     """Give the rows and their total."""
-    stored = await _each(redis, (("HGETALL", layout.table(scope, day, group)) for day in days))
+    stored = await _each(redis, (("HGETALL", keys.rollup_table(scope, day, group)) for day in days))
     table = await asyncio.to_thread(_merge, stored, group, limit)  # The edge is relaying streams meanwhile.
     return [_summary_row(group, key, row) for key, row in table.items()], totals.as_row(totals.add([*table.values()]))
 
 
 async def dearest_misses(redis: Redis, scope: str, days: list[date], limit: int) -> list[Row]:
-    stored = await _each(redis, (("ZREVRANGE", layout.misses(scope, day), 0, limit - 1) for day in days))
+    stored = await _each(redis, (("ZREVRANGE", keys.rollup_misses(scope, day), 0, limit - 1) for day in days))
     calls = [layout.decode_call(call) for day in stored for call in day]
     calls.sort(key=lambda call: (call.miss.cost_usd or 0, call.miss.tokens) if call.miss else (0, 0), reverse=True)
     return [_call_row(call) for call in calls[:limit]]
@@ -40,7 +40,7 @@ async def dearest_misses(redis: Redis, scope: str, days: list[date], limit: int)
 
 async def conversation_calls(redis: Redis, tenant: str, days: list[date], name: str) -> list[Row]:
     conversation = layout.conversation(tenant, name[: layout.NAME_LENGTH])
-    stored = await _each(redis, (("LRANGE", layout.calls(day, conversation), 0, -1) for day in days))
+    stored = await _each(redis, (("LRANGE", keys.rollup_calls(day, conversation), 0, -1) for day in days))
     calls = sorted((layout.decode_call(call) for day in stored for call in day), key=lambda call: call.at)
     return [_call_row(call) for call in calls]
 

@@ -6,7 +6,8 @@ from datetime import date, datetime, time, timedelta
 from itertools import chain
 from typing import NamedTuple
 
-from shared.config.settings import Usage
+from shared.config.usage import Usage
+from shared.redis import keys
 from shared.redis.link import Command
 from shared.usage import layout, totals
 from shared.usage.record import Record
@@ -71,12 +72,12 @@ class Rollup:
             yield from self._update(table, stored[table])
         call_days = min(self._settings.call_days, self._settings.retention_days)
         for (day, conversation), calls in self._calls.items():
-            key = layout.calls(day, conversation)
+            key = keys.rollup_calls(day, conversation)
             yield "RPUSH", key, *calls
             yield "LTRIM", key, -layout.CALLS_PER_DAY, -1
             yield self._expire(key, day, call_days)
         for (scope, day), misses in self._misses.items():
-            key = layout.misses(scope, day)
+            key = keys.rollup_misses(scope, day)
             yield "ZADD", key, *(part for miss in sorted(misses)[-layout.MISSES_PER_DAY :] for part in miss)
             yield "ZREMRANGEBYRANK", key, 0, -layout.MISSES_PER_DAY - 1
             yield self._expire(key, day, self._settings.retention_days)
@@ -111,7 +112,7 @@ class Rollup:
             kept = self._make_room({key: layout.decode_totals(row) for key, row in stored.items()} | changed)
             changed = {key: row for key, row in kept.items() if key in changed or key == totals.OTHER}
             yield from self._drop(table, names - kept.keys(), stored)
-        key = layout.table(*table)
+        key = keys.rollup_table(*table)
         yield "HSET", key, *chain.from_iterable((name.encode(), layout.encode(row)) for name, row in changed.items())
         yield self._expire(key, table.day, self._settings.retention_days)
 
@@ -128,9 +129,9 @@ class Rollup:
             if owns_calls:
                 self._calls.pop((table.day, name), None)
             if name in stored:
-                yield "HDEL", layout.table(*table), name
+                yield "HDEL", keys.rollup_table(*table), name
                 if owns_calls:
-                    yield "DEL", layout.calls(table.day, name)
+                    yield "DEL", keys.rollup_calls(table.day, name)
 
     def _expire(self, key: str, day: date, days: int) -> Command:
         midnight = datetime.combine(day + timedelta(days), time(), self._settings.timezone)

@@ -7,8 +7,8 @@ from typing import Any
 
 from aiohttp import web
 
-from shared.config.settings import Usage
-from shared.dialects import Refusal
+from shared.config.usage import Usage
+from shared.dialects.errors import Refusal
 from shared.server.access import CALLER
 from shared.server.role import Process
 from shared.usage import export, layout, periods, reports

@@ -114,7 +114,7 @@ async def test_no_tenant_sees_anothers_batches_or_files(team):
 async def test_a_batch_stored_by_a_newer_version_is_not_misread(team):
     batch, _ = await team.run(requests("fleet", 1))
     with redis.Redis.from_url(team.fleet.redis_url) as client:
-        client.hincrby(key := keys.of_tenant("main", "batch-record", batch.id), "version")
+        client.hincrby(key := keys.batch_part("main", "record", batch.id), "version")
         with pytest.raises(anthropic.InternalServerError, match="newer Kedge"):
             await team.batches().retrieve(batch.id)
         client.delete(key)

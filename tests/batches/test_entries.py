@@ -3,7 +3,8 @@ import json
 import pytest
 
 from edge.batches import entries
-from shared.dialects import Refusal
+from shared.dialects import DIALECTS
+from shared.dialects.errors import Refusal
 from tests.batches.team import ask, openai_lines, requests
 
 ODD = '{"custom_id": "a", "params": {"model": "m", "n": 1.50e3, "t": true, "text": "é \\ud83d\\ude00 \\ud83d \\" ]}"}}'
@@ -15,7 +16,7 @@ async def read(reader, data, dialect="messages", step=1 << 16):
         for start in range(0, len(data), step):
             yield data[start : start + step]
 
-    return [item async for item in entries.items(reader(pieces()), dialect)]
+    return [item async for item in entries.items(reader(pieces()), DIALECTS[dialect])]
 
 
 async def test_a_document_gives_its_entries_exactly_wherever_it_is_cut():

@@ -17,9 +17,9 @@ from shared.redis import keys
 from shared.redis.store import Store
 from shared.usage.record import STREAM_FIELD, Record
 from tests.gateway.talk import Talk
-from workers.gateway import Gateway
-from workers.services import Services
+from workers.assembly import build_gateway
 from workers.sink import Collected
+from workers.state.meter import Meter
 
 PROVIDERS = """
 [providers.anthropic]
@@ -64,9 +64,9 @@ class Bench:
         text = PROVIDERS + config
         for name in ("anthropic", "openai", "cheap"):
             text = text.replace(f'"{name.upper()}', f'"{getattr(self, name).url}')
-        services = Services(Config.model_validate(tomllib.loads(text)), self.store, lambda: self.now)
-        self._stack.push_async_callback(services.close)
-        self.workers.append(Gateway(services))
+        settings = Config.model_validate(tomllib.loads(text))
+        self.workers.append(build_gateway(settings, self.store, Meter(self.store), clock=lambda: self.now))
+        self._stack.push_async_callback(self.workers[-1].close)
         return self.workers[-1]
 
     async def post(self, body, dialect="messages", *, worker=None, headers=None, action="", tenant="default"):
@@ -86,10 +86,10 @@ class Bench:
     async def wait(self, seconds):
         """Turn the clock, and let each worker send the pings that fall due."""
         end = self.now + seconds
-        while (due := min((w.keep_warm.next_due() or end for w in self.workers), default=end)) < end:
+        while (due := min((w.sender.keep_warm.next_due() or end for w in self.workers), default=end)) < end:
             self.now = max(self.now, due)
             for worker in self.workers:
-                for ping in list(worker.keep_warm.renew_due()):
+                for ping in list(worker.sender.keep_warm.renew_due()):
                     await ping
         self.now = end
 

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from kedge.simulator import Reply, ToolCall
+from shared.dialects import MESSAGES
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import DIALECTS, Talk, extends, table, words
 from workers.pipeline.edits.anchor import UNEDITED, Known, Policy, anchor
@@ -163,7 +164,7 @@ async def test_nothing_is_sent_when_the_ledger_cannot_be_written(bench):
 
 
 def test_a_result_on_which_the_compressor_fails_is_counted_and_recorded_as_unedited():
-    request = Request.of("messages", Talk().use_tool().body())
+    request = Request.of(MESSAGES, Talk().use_tool().body())
 
     anchored = anchor(History(request), Known(), Policy("safe"), lambda *_: 1 / 0)
 

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from kedge.simulator import Model, Reply, ToolCall
+from shared.dialects import MESSAGES
 from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, markers, words
 from workers.pipeline.cache.breakpoints import MarkerSpec, place
 from workers.pipeline.history.chain import History
@@ -227,7 +228,7 @@ async def test_openai_keeps_its_implicit_write_where_no_marker_can_take_its_plac
 def placed(*content, role="user"):
     body = Talk().use_tool().body()
     history = History(
-        Request.of("messages", body | {"messages": [*body["messages"], {"role": role, "content": [*content]}]})
+        Request.of(MESSAGES, body | {"messages": [*body["messages"], {"role": role, "content": [*content]}]})
     )
     return place(history, MarkerSpec("cache_control", 0, False, len(history.blocks))).request
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shared.dialects import Refusal
+from shared.dialects import CHAT, DIALECTS, MESSAGES
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
-from tests.gateway.talk import DIALECTS, Talk
+from tests.gateway.talk import Talk
 from workers.pipeline.history import parse as parser
 from workers.pipeline.history.chain import History, check
 from workers.pipeline.history.parse import parse
@@ -28,19 +29,19 @@ def encoded(body, layout):
 @settings(max_examples=60)
 @given(st.lists(values, max_size=5), st.lists(values, max_size=3), st.integers(0, 5), values, values, layouts)
 def test_a_body_parsed_from_where_an_earlier_one_ends_equals_one_parsed_whole(old, new, kept, before, after, layout):
-    earlier = parse("chat", encoded({"a": before, "messages": old, "z": 1}, layout))
+    earlier = parse(CHAT, encoded({"a": before, "messages": old, "z": 1}, layout))
     body = encoded({"a": before, "messages": old[:kept] + new, "z": after}, layout)
 
-    resumed, whole = parse("chat", body, earlier), parse("chat", body)
+    resumed, whole = parse(CHAT, body, earlier), parse(CHAT, body)
 
     assert (resumed.request.encode(), resumed.ends) == (whole.request.encode(), whole.ends)
     assert json.loads(resumed.request.encode()) == json.loads(body)
 
 
 def test_turns_seen_before_are_not_parsed_again():
-    earlier = parse("chat", b'{"messages": [{"n": 1}, {"n": 2}, {"n": 3}]}')
+    earlier = parse(CHAT, b'{"messages": [{"n": 1}, {"n": 2}, {"n": 3}]}')
 
-    later = parse("chat", b'{"messages": [{"n": 1}, {"n": 2}, {"n": 4}]}', earlier)
+    later = parse(CHAT, b'{"messages": [{"n": 1}, {"n": 2}, {"n": 4}]}', earlier)
 
     assert [a is b for a, b in zip(earlier.request.turns, later.request.turns, strict=True)] == [True, True, False]
 
@@ -57,7 +58,7 @@ def test_a_damaged_body_is_refused_exactly_when_it_is_not_a_json_object(at, cut,
     except ValueError:
         expected = None
     try:
-        found = json.loads(parse("chat", body, parse("chat", SAMPLE)).request.encode())
+        found = json.loads(parse(CHAT, body, parse(CHAT, SAMPLE)).request.encode())
     except Refusal:
         found = None
 
@@ -67,7 +68,7 @@ def test_a_damaged_body_is_refused_exactly_when_it_is_not_a_json_object(at, cut,
 def test_digits_key_order_and_half_an_emoji_are_forwarded():
     body = b'{"z":1.10,"messages":[{"b":1e5,"a":"\\ud83d"}],"a":100000000000000000000000000001}'
 
-    assert parse("chat", body).request.encode() == body
+    assert parse(CHAT, body).request.encode() == body
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_digits_key_order_and_half_an_emoji_are_forwarded():
 )
 def test_a_bad_body_is_refused_with_its_cause(body, words):
     with pytest.raises(Refusal, match=words) as refused:
-        request = parse("messages", body).request
+        request = parse(MESSAGES, body).request
         check(request)
         History(request)
 
@@ -106,14 +107,14 @@ def test_a_bad_body_is_refused_with_its_cause(body, words):
 def test_nesting_up_to_the_limit_is_taken():
     nested = b"[" * parser.MAX_DEPTH + b"]" * parser.MAX_DEPTH
 
-    assert parse("chat", b'{"x":[],"y":%b}' % nested).request.fields["y"].raw == nested
+    assert parse(CHAT, b'{"x":[],"y":%b}' % nested).request.fields["y"].raw == nested
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("kept", range(8))
 def test_a_history_built_on_an_earlier_one_equals_one_built_whole(dialect, kept):
     talk = Talk(dialect).use_tool().reply().use_tool()
-    earlier = Request.of(dialect, talk.marked() if dialect == "messages" else talk.body())
-    request = earlier.with_turns([*earlier.turns[:kept], *Request.of(dialect, talk.reply().body()).turns[2:]])
+    earlier = Request.of(DIALECTS[dialect], talk.marked() if dialect == "messages" else talk.body())
+    request = earlier.with_turns([*earlier.turns[:kept], *Request.of(DIALECTS[dialect], talk.reply().body()).turns[2:]])
 
     assert vars(History(request, History(earlier))) == vars(History(request))

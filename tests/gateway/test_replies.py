@@ -7,12 +7,13 @@ from aiohttp.test_utils import TestServer
 from kedge.simulator import Reply, ToolCall
 from shared import sse
 from shared.config.settings import Config
-from tests.gateway.talk import DIALECTS, Talk
-from workers.pipeline.reply.reader import DELTAS, ReplyReader
+from shared.dialects import DIALECTS, RESPONSES
+from tests.gateway.talk import Talk
+from workers.pipeline.reply.reader import ReplyReader
 
 
 def test_a_failed_response_counts_as_an_error():
-    reading = ReplyReader("responses", Config().providers["openai"])
+    reading = ReplyReader(RESPONSES, Config().providers["openai"])
 
     reading.see(sse.named({"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded"}}}))
 
@@ -29,9 +30,9 @@ async def test_passing_runs_of_deltas_unread_changes_neither_the_stream_nor_its_
     stream = bytes((await bench.send(Talk(dialect).body(stream=True, stream_options=options), dialect)).body)
 
     results = []
-    for reader in (sse.Reader(), sse.Reader(DELTAS[dialect])):
+    for reader in (sse.Reader(), sse.Reader(DIALECTS[dialect].deltas)):
         events = [event for at in range(0, len(stream), size) for event in reader.feed(stream[at : at + size])]
-        reading = ReplyReader(dialect, Config().providers["openai"])
+        reading = ReplyReader(DIALECTS[dialect], Config().providers["openai"])
         for event in events:
             reading.see(event)
         passed = b"".join(event.encode() for event in events)

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from kedge.simulator import Reply, ToolCall
+from shared.dialects import CHAT, MESSAGES
 from shared.queue.protocol import Envelope
 from tests.fleet import free_port
 from tests.gateway.conftest import CHEAP, DEAR
@@ -12,7 +13,7 @@ from workers import prepare
 from workers.pipeline.edits.anchor import Known, Policy, anchor
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning import headers as address
-from workers.transports.http import Failure
+from workers.transports.failure import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})
 
@@ -251,7 +252,7 @@ async def test_a_callers_query_reaches_only_its_own_vendor(bench):
     urls = [
         address.url(envelope, target, "chat")
         for model in ("gpt-5.5", "agent")
-        for target in bench.workers[0].services.catalog.targets(envelope, Request.of("chat", {"model": model}))
+        for target in bench.workers[0].preparer.catalog.targets(envelope, Request.of(CHAT, {"model": model}))
     ]
 
     assert [url.partition("?")[2] for url in urls] == ["beta=true&key=secret", "beta=true"]
@@ -305,7 +306,7 @@ async def test_a_stream_that_opens_with_an_error_is_metered_as_that_error(bench)
 
 
 async def test_only_a_providers_own_batch_api_is_priced_at_half(bench):
-    catalog, request = bench.worker(routes()).services.catalog, Request.of("messages", {"model": "agent"})
+    catalog, request = bench.worker(routes()).preparer.catalog, Request.of(MESSAGES, {"model": "agent"})
 
     usual, batched = (catalog.targets(Envelope("r", "default", "messages"), request, in_batch=b) for b in (False, True))
 

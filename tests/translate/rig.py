@@ -7,6 +7,7 @@ from anthropic.lib.streaming._messages import accumulate_event
 from shared import sse, wire
 from shared.config.presets import PRESETS
 from shared.config.settings import Config
+from shared.dialects import DIALECTS
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Reply, translate
 
@@ -29,7 +30,7 @@ def row(name):
 
 
 def request(dialect, messages, **fields):
-    return Request.of(dialect, {"model": "asked", "messages": messages, **fields})
+    return Request.of(DIALECTS[dialect], {"model": "asked", "messages": messages, **fields})
 
 
 def sent(dialect, target, messages, kept=None, **fields):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kedge.simulator import Model
 from shared import wire
+from shared.dialects import DIALECTS
 from tests.translate.rig import IMAGE, IMAGE_URL, MARKER, answer, call, request, result, row, sent, text, use
 from workers.pipeline.translate import dialect_for, translate
 
@@ -72,7 +73,9 @@ def test_each_request_is_valid_and_extends_the_last(dialect, target, data):
     earlier = None
     for history in histories(data, dialect):
         body = sent(dialect, target, history)
-        Model("none" if target != "anthropic" else "markers").serve(dialect_for(dialect, row(target)), body, 0)
+        Model("none" if target != "anthropic" else "markers").serve(
+            dialect_for(DIALECTS[dialect], row(target)).name, body, 0
+        )
         if earlier:
             grown = body | {"messages": body["messages"][: len(earlier["messages"])]}
             assert wire.dumps(grown) == wire.dumps(earlier)

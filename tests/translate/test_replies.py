@@ -4,7 +4,8 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from kedge.simulator import Model, replies
 from shared import sse, wire
-from shared.dialects import Refusal
+from shared.dialects import CHAT, MESSAGES
+from shared.dialects.errors import Refusal
 from tests.translate.rig import (
     answer,
     assemble,
@@ -51,7 +52,7 @@ def test_interleaved_calls_arrive_one_at_a_time_and_as_they_would_whole():
     said = calling(call("a", '{"p":{},"q":2}'), call("b", '{"p":1}'), call("c", "")) | {"content": "\nOn it."}
     whole = relay("messages", "fireworks", [])[0].whole({"choices": [{"message": said}], "usage": USAGE})
     assert (whole["content"], whole["stop_reason"], whole["usage"]) == (message["content"], "tool_use", counts)
-    assert reply.identity == reply_identity(Part(message), "messages")
+    assert reply.identity == reply_identity(Part(message), MESSAGES)
 
 
 def test_calls_in_sequence_are_not_held_back_and_a_cut_stream_gets_no_stop():
@@ -155,7 +156,7 @@ def test_a_chat_client_keeps_claudes_bound_thinking_valid(stream):
         assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens) == (bill.total, bill.read)
         assert bool(bill.read) == bool(step)
         echo = choice.message.model_dump()
-        assert reply_identity(Part(echo), "chat") == reply.identity
+        assert reply_identity(Part(echo), CHAT) == reply.identity
         kept[len(history)] = reply.kept
         history = [*history, echo, *(answer(made.id) for made in choice.message.tool_calls)]
 
@@ -178,9 +179,9 @@ def test_a_call_with_no_argument_deltas_has_an_empty_object_and_usage_comes_only
 
 def test_an_echo_has_its_replys_identity_and_another_reply_has_not():
     same = [{"content": "Hi there.\n"}, {"content": [text("Hi "), text("there.")], "tool_calls": None}]
-    assert len({reply_identity(Part(turn), "chat") for turn in same}) == 1
+    assert len({reply_identity(Part(turn), CHAT) for turn in same}) == 1
     others = [*same, {"content": "Bye."}, calling(call("a")), calling(call("b"))]
-    assert len({reply_identity(Part(turn), "chat") for turn in others}) == 4
+    assert len({reply_identity(Part(turn), CHAT) for turn in others}) == 4
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,7 @@ def test_a_whole_reply_that_is_none_is_refused(dialect, target, body, status):
     ],
 )
 def test_an_overflow_is_worded_so_that_a_messages_client_compacts(message, counted):
-    status, body = translate_error(400, wire.dumps([{"error": {"message": message}}]), "chat", "messages")
+    status, body = translate_error(400, wire.dumps([{"error": {"message": message}}]), CHAT, MESSAGES)
     words = "prompt is too long: 9000 tokens > 8192 maximum" if counted else "prompt is too long"
     error = {"type": "invalid_request_error", "message": f"{words} ({message})"}
     assert (status, wire.loads(body)) == (400, {"type": "error", "error": error})
@@ -234,10 +235,10 @@ def test_an_overflow_is_worded_so_that_a_messages_client_compacts(message, count
 
 def test_an_overflow_is_worded_so_that_a_chat_client_compacts():
     body = wire.dumps({"type": "error", "error": {"message": "prompt is too long: 9000 tokens > 8192 maximum"}})
-    error = wire.loads(translate_error(400, body, "messages", "chat")[1])["error"]
+    error = wire.loads(translate_error(400, body, MESSAGES, CHAT)[1])["error"]
     assert error["code"] == "context_length_exceeded"
     assert error["message"].startswith("This model's maximum context length is 8192 tokens. However, your messages")
-    assert translate_error(400, body, "messages", "messages") == (400, body)
+    assert translate_error(400, body, MESSAGES, MESSAGES) == (400, body)
 
 
 @pytest.mark.parametrize(
@@ -256,5 +257,5 @@ def test_an_overflow_is_worded_so_that_a_chat_client_compacts():
     ],
 )
 def test_other_errors_keep_their_status_and_words(status, body, kind, message):
-    translated = translate_error(status, body, "chat", "messages")
+    translated = translate_error(status, body, CHAT, MESSAGES)
     assert (translated[0], wire.loads(translated[1])["error"]) == (status, {"type": kind, "message": message})

@@ -4,7 +4,8 @@ import pytest
 
 from shared import wire
 from shared.config.settings import Config
-from shared.dialects import Refusal
+from shared.dialects import DIALECTS, RESPONSES
+from shared.dialects.errors import Refusal
 from tests.translate.rig import (
     FUNCTION,
     IMAGE,
@@ -251,14 +252,14 @@ def test_what_a_target_cannot_take_is_named(dialect, target, messages, fields, n
 
 
 def test_responses_goes_only_to_responses():
-    assert dialect_for("responses", row("fireworks")) == "responses"
+    assert dialect_for(RESPONSES, row("fireworks")) is RESPONSES
     with pytest.raises(Ineligible, match="responses"):
-        dialect_for("responses", row("anthropic"))
+        dialect_for(RESPONSES, row("anthropic"))
 
 
 def test_state_is_kept_only_where_it_can_matter():
     routes = [("chat", "anthropic"), ("messages", "gemini"), ("messages", "openai"), ("messages", "anthropic")]
-    assert [keeps_state(dialect, row(target)) for dialect, target in routes] == [True, True, False, False]
+    assert [keeps_state(DIALECTS[dialect], row(target)) for dialect, target in routes] == [True, True, False, False]
 
 
 def mutations(value):
@@ -302,7 +303,7 @@ def test_a_malformed_request_is_refused_when_translated_and_otherwise_forwarded(
     for body in mutations(BODIES[dialect]):
         try:
             translate(
-                Request.of(dialect, body if isinstance(body, dict) else {}), row(target), "m", "", {}
+                Request.of(DIALECTS[dialect], body if isinstance(body, dict) else {}), row(target), "m", "", {}
             ).request.encode()
         except Refusal as refusal:
             refusals.add((refusal.status, refusal.message))
@@ -331,7 +332,7 @@ def test_the_attribution_line_goes_wherever_it_is(joint):
     assert "system" not in sent("messages", "minimax", GO, system=[text(ATTRIBUTION)])
     history = [{"role": "system", "content": ATTRIBUTION}, {"role": "system", "content": [text(line)]}, user(line)]
     assert sent("chat", "qwen", history)["messages"] == [{"role": "system", "content": [text("Be brief.")]}, user(line)]
-    asked = Request.of("responses", {"instructions": line, "input": [{"role": "developer", "content": line}]})
+    asked = Request.of(RESPONSES, {"instructions": line, "input": [{"role": "developer", "content": line}]})
     assert b"billing" not in translate(asked, row("openai"), "m", "", {}).request.encode()
 
 
@@ -360,7 +361,7 @@ def test_only_ids_that_the_target_would_reject_change():
 
 def test_a_long_id_is_shortened_on_responses():
     items = [{"type": kind, "call_id": "x" * 65} for kind in ("function_call", "function_call_output")]
-    turns = translate(Request.of("responses", {"input": items}), row("openai"), "m", "", {}).request.turns
+    turns = translate(Request.of(RESPONSES, {"input": items}), row("openai"), "m", "", {}).request.turns
     (call_id,) = {turn.value["call_id"] for turn in turns}
     assert len(call_id) <= 64
 

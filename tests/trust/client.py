@@ -10,9 +10,7 @@ import aiohttp
 import psutil
 from yarl import URL
 
-from shared.dialects import ROUTES
-
-DIALECTS = tuple(ROUTES)
+from shared.dialects import DIALECTS
 
 
 def question(dialect, text="Hello.", **fields):
@@ -112,7 +110,7 @@ class Client:
     async def begin(self, dialect="messages", body=None, *, url=None, key=None, headers=None, query=""):
         body = question(dialect) if body is None else body
         data = json.dumps(body) if isinstance(body, dict) else body
-        address = (url or self.url) + ROUTES[dialect] + query
+        address = (url or self.url) + DIALECTS[dialect].route + query
         return await self.session.post(address, data=data, headers=self._headers(key, headers), allow_redirects=False)
 
     async def finish(self, dialect, response):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from shared.config.settings import Config
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 from shared.redis.store import Store
 from tests.trust.client import until
 from workers.state import budgets

@@ -6,6 +6,7 @@ from benchmarks.chaos_checks import Evidence, Served, Tried, reply_text, token
 from kedge.simulator import Bill
 from kedge.simulator.server import ReceivedRequest
 from shared import sse
+from shared.dialects import MESSAGES
 from tests.trust.client import Result
 
 FIRST, SECOND = token(1, 0, 0), token(1, 1, 0)
@@ -22,7 +23,7 @@ STOP = sse.named({"type": "message_stop"}).encode()
 
 
 def served(name, prefixes, fault="none"):
-    return Served(name, "m", prefixes, fault, ReceivedRequest("messages", {}, b"", {}, Bill(fresh=5 * len(prefixes))))
+    return Served(name, "m", prefixes, fault, ReceivedRequest(MESSAGES, {}, b"", {}, Bill(fresh=5 * len(prefixes))))
 
 
 def tried(text, ending, status=200):

@@ -11,7 +11,6 @@ import redis
 from backports import zstd
 
 from kedge.simulator import Reply
-from shared.dialects import KEEP_ALIVES
 from shared.queue.protocol import MAX_BODY_BYTES
 from shared.redis import keys
 from tests.fleet import SIMULATED, Fleet
@@ -113,7 +112,7 @@ async def test_a_compressed_body_is_limited_by_its_inflated_size(client, provide
 
 async def test_a_quiet_stream_is_kept_alive(client, provider):
     for result in await (await open_streams(client, provider, pause=0.8)):
-        assert KEEP_ALIVES[result.dialect] in result.body
+        assert DIALECTS[result.dialect].keep_alive in result.body
         assert (result.normal, result.text) == (True, STORY)
 
 

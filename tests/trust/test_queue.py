@@ -47,7 +47,7 @@ class Rig:
 
         self.tasks.append(asyncio.create_task(run()))
         await process.pubsub.listening.wait()
-        return process.post
+        return process.pubsub
 
     async def worker(self):
         async def serve(process):

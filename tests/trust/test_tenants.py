@@ -106,7 +106,7 @@ async def test_a_tenant_gets_only_its_allowed_models(client, provider, dialect):
 
 
 async def test_two_edges_share_one_rate_limit(client, provider, fleet):
-    calls = [client.call(DIALECTS[n % 3], url=fleet.edges[n % 2].url, key=KEYS["hasty"]) for n in range(24)]
+    calls = [client.call(list(DIALECTS)[n % 3], url=fleet.edges[n % 2].url, key=KEYS["hasty"]) for n in range(24)]
     refused = [result for result in await asyncio.gather(*calls) if not result.normal]
 
     assert (len(provider.calls), len(refused)) == (5, 19)

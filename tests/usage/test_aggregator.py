@@ -8,7 +8,6 @@ import pytest
 
 from shared.redis import keys
 from shared.redis.store import Store
-from shared.usage import layout
 from shared.usage.record import Miss, Tokens
 from tests.fleet import Fleet, lone_redis
 from tests.usage.conftest import entry, open_site, record
@@ -40,7 +39,7 @@ async def test_ids_are_forgotten_by_the_clock_of_the_stream(site):
     for seconds, item, remembered in ((0, first, 1), (590, record(), 2), (595, first, 2), (700, record(), 2)):
         await site.redis.xadd(keys.USAGE, entry(item), id=f"{(now + seconds) * 1000}-0")
         await site.count()
-        assert await site.redis.zcard(layout.COUNTED) == remembered
+        assert await site.redis.zcard(keys.COUNTED) == remembered
 
     assert await counted(site) == 3
 
@@ -78,7 +77,7 @@ async def test_unreadable_entries_are_set_aside_and_block_nothing(site):
     await site.count(record())
 
     assert await drained(site) == 4
-    assert await site.redis.llen(layout.UNREADABLE) == len(broken) + 1
+    assert await site.redis.llen(keys.UNREADABLE) == len(broken) + 1
 
 
 async def test_records_of_a_later_version_wait_for_a_newer_aggregator(site, monkeypatch):

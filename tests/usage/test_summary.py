@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from shared.config.settings import Usage
+from shared.config.usage import Usage
 from shared.redis import keys
 from shared.usage import layout
 from shared.usage.record import Miss, Tokens
@@ -83,9 +83,9 @@ def test_days_and_hours_follow_the_time_zone_through_a_clock_change():
     commands = rollup.commands({table: {} for table in rollup.tables})
     rows = {command[1]: command[2::2] for command in commands if command[0] == "HSET"}
 
-    assert rows[layout.table("default", date(2026, 10, 31), "hour")] == (b"2026-10-31T23:00-04:00",)
+    assert rows[keys.rollup_table("default", date(2026, 10, 31), "hour")] == (b"2026-10-31T23:00-04:00",)
     hours = (b"2026-11-01T01:00-04:00", b"2026-11-01T01:00-05:00", b"2026-11-01T23:00-05:00")
-    assert rows[layout.table("default", date(2026, 11, 1), "hour")] == hours
+    assert rows[keys.rollup_table("default", date(2026, 11, 1), "hour")] == hours
 
 
 @pytest.mark.real_redis  # It weighs Redis's own encoding.
@@ -105,7 +105,9 @@ async def test_storage_is_bounded_and_every_grouping_still_has_the_right_total(r
             assert sum(row["input_tokens"] for row in rows) == sum(each.tokens.input for each in records)
             assert sum(row["cost_usd"] for row in rows) == pytest.approx(60)
         assert list((await site.requests(group_by="model", limit=3)).items())[3][0] == "(other)"
-        dated = set(await site.redis.keys()) - {key.encode() for key in (keys.USAGE, layout.REVISION, layout.COUNTED)}
+        dated = set(await site.redis.keys()) - {
+            key.encode() for key in (keys.USAGE, keys.ROLLUP_REVISION, keys.COUNTED)
+        }
         assert len(dated) == 2 * len(layout.GROUPS) + 10
         assert all([0 < await site.redis.ttl(key) <= 90 * DAY for key in dated])
         assert sum([len(await site.redis.dump(key)) for key in dated]) < 20_000
@@ -141,7 +143,7 @@ async def test_only_the_dearest_misses_and_the_latest_calls_are_kept(site):
     await site.count(*(record(miss=Miss("expired", "", 1, float(cost))) for cost in range(600, 0, -1)))
     await site.count(record(miss=Miss("expired", "", 1, 0.5)))
 
-    assert await site.redis.zcard(layout.misses("default", (await site.json())["to"])) == 50
+    assert await site.redis.zcard(keys.rollup_misses("default", (await site.json())["to"])) == 50
     assert (await site.json("misses", limit=50))["rows"][-1]["miss_cost_usd"] == 551
     calls = (await site.json("calls", conversation="talk"))["rows"]
     assert (len(calls), calls[-1]["miss_cost_usd"]) == (500, 0.5)

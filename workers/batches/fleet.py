@@ -9,12 +9,11 @@ from collections.abc import Collection
 from redis.exceptions import RedisError
 
 from shared.batches.records import Item
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
-from shared.redis import keys
 from workers.batches.run import BatchRun, Result
 from workers.sink import Collected
-from workers.transports.http import Failure
+from workers.transports.failure import Failure
 
 MOST_HELD_BYTES = 16 << 20
 MOST_FAULTS = 4  # Of one item. Being told to slow down is not one.
@@ -29,9 +28,9 @@ class FleetRun:
         self._runtime = run.runtime
         self._patience = patience
         self._most = self._runtime.process.config.batches.concurrency
-        self._width = float(self._most)
+        self._width = float(self._most)  # Calls allowed at once.
         self._calls = 0
-        self._resume_at = 0.0  # Calls allowed at once, and running.
+        self._resume_at = 0.0
         self._door = asyncio.Lock()
         self._call_ended = asyncio.Event()
         self._successes = 0
@@ -114,9 +113,8 @@ class FleetRun:
         tenant = self._run.batch.tenant
         limit = self._runtime.process.config.tenant(tenant).requests_per_minute
         while limit and self._run.may_send:
-            claim = ("SET", keys.of_tenant(tenant, "batch-rate"), 1, "NX", "PX", max(1, 60_000 // limit))
             with contextlib.suppress(RedisError):
-                if await self._run.store.ask(*claim):
+                if await self._run.state.take_slot(limit):
                     return
             await asyncio.sleep(min(1, max(0.002, 6 / limit)))
 

@@ -10,11 +10,12 @@ import aiohttp
 from shared import wire
 from shared.batches import blobs
 from shared.batches.records import DAY
-from shared.dialects import ROUTES, Dialect, status_of
+from shared.dialects import ANTHROPIC_BATCHES, Dialect
+from shared.dialects.errors import status_of
 from shared.wire import Json
 from workers.batches.run import Result
 from workers.pipeline.target import Target
-from workers.transports.http import Upstream
+from workers.transports import Outgoing, Transport
 
 LONGEST_RESULT_BYTES = 64 << 20
 CLOCK_SKEW_SECONDS = 60
@@ -23,12 +24,16 @@ CLOCK_SKEW_SECONDS = 60
 class ProviderBatchApi(ABC):
     """A shipment's `name` is unique, and its `names` are the custom ids of its requests, in order."""
 
-    def __init__(self, upstream: Upstream, target: Target, dialect: Dialect, headers: dict[str, str]) -> None:
-        self._upstream = upstream
+    def __init__(self, transport: Transport, target: Target, dialect: Dialect, headers: dict[str, str]) -> None:
+        self._transport = transport
+        self._target = target
         self._dialect = dialect
         self._headers = headers
-        self._base = target.provider.base_url.rstrip("/")
-        self._batches = f"{target.provider.dialects[dialect]}/batches" if dialect == "messages" else "/batches"
+        self._batches = (
+            f"{target.provider.dialects[dialect.name]}/batches"
+            if dialect.batch_format is ANTHROPIC_BATCHES
+            else "/batches"
+        )
 
     @abstractmethod
     async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str: ...
@@ -51,18 +56,14 @@ class ProviderBatchApi(ABC):
 
     async def _ask(self, path: str, body: bytes | None = None, kind: str = "application/json") -> Json:
         headers = self._headers | {"content-type": kind}
-        async with self._upstream.open(self._dialect, self._base + path, headers, body) as answer:
-            value: Json = wire.loads(await answer.whole())
+        async with self._transport.open(self._target, Outgoing(self._dialect, headers, body, path=path)) as response:
+            value: Json = wire.loads(await response.whole())
             return value
 
     async def _lines(self, path: str) -> AsyncIterator[Json]:
-        async with self._upstream.open(self._dialect, self._base + path, self._headers, None) as answer:
-
-            async def pieces() -> AsyncIterator[bytes]:
-                while piece := await answer.piece():
-                    yield piece
-
-            async for line in blobs.lines(pieces(), LONGEST_RESULT_BYTES):
+        outgoing = Outgoing(self._dialect, self._headers, None, path=path)
+        async with self._transport.open(self._target, outgoing) as response:
+            async for line in blobs.lines(response.pieces(), LONGEST_RESULT_BYTES):
                 if line.strip():
                     yield wire.loads(line)
 
@@ -96,7 +97,7 @@ class Anthropic(ProviderBatchApi):
 
 class OpenAI(ProviderBatchApi):
     async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str:
-        endpoint = ROUTES[self._dialect]
+        endpoint = self._dialect.route
         line = b'{"custom_id":"%b","method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'
         content = b"".join(line % (n.encode(), body) for n, body in zip(names, bodies, strict=True))
         expiry = {"expires_after[anchor]": "created_at", "expires_after[seconds]": str(2 * DAY)}

@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 import structlog
 from arq import ArqRedis, Retry, Worker, func
-from arq.constants import in_progress_key_prefix
 from redis.exceptions import RedisError
 
 from shared.batches import jobs
 from shared.batches.records import DAY, VERSION, Batch
+from shared.config.savings import Level
 from shared.queue.protocol import Envelope
+from shared.redis import keys
 from shared.server import role
 from shared.server.role import Process
 from workers.batches.fleet import FleetRun
@@ -22,7 +23,8 @@ from workers.batches.run import BatchRun, Result
 from workers.batches.runtime import BatchRuntime
 from workers.batches.shipments import Shipments
 from workers.batches.sorter import ItemSorter
-from workers.pipeline.edits.anchor import Level
+from workers.state import batches
+from workers.state.batches import BatchState
 
 POLL_SECONDS = 0.5
 EAGER_POLLS = 20
@@ -43,7 +45,7 @@ class Runner:
         self._runtime = BatchRuntime(process, default_level)
         self._arq = Worker(
             [func(self._job, name=jobs.FUNCTION, timeout=DAY, max_tries=sys.maxsize, keep_result=0)],
-            queue_name=jobs.QUEUE,
+            queue_name=keys.BATCH_JOBS,
             redis_pool=ArqRedis(self._store.client.connection_pool),
             handle_signals=False,
             max_jobs=sys.maxsize,  # arq loses a slot with each Redis fault, so `_poll` does the counting.
@@ -72,10 +74,7 @@ class Runner:
         running = self._arq.tasks
         for name in [name for name, task in running.items() if task.done()]:
             running.pop(name).exception()  # Redis failed arq's bookkeeping. The job is still queued.
-        due = await self._store.ask("ZRANGEBYSCORE", jobs.QUEUE, 0, time.time() * 1000, "LIMIT", 0, 1000)
-        due = [name for name in due if name.decode() not in running]
-        leases = await self._store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due)) if due else []
-        free = [name for name, lease in zip(due, leases, strict=True) if not lease]
+        free = [name for name in await batches.unclaimed(self._store) if name.decode() not in running]
         room = MOST_JOBS - len(running)
         self._is_crowded = len(free) > room
         if free[:room]:
@@ -97,13 +96,9 @@ class Runner:
 
     async def _turn(self, batch: Batch) -> float | None:
         """How long to wait for the next turn, or None if the batch has ended."""
-        sealed, turn, was_left_cleanly = await asyncio.gather(
-            self._store.ask("GET", batch.key("caller")),
-            self._store.ask("HINCRBY", batch.key(), "turn", 1),
-            self._store.ask("HSETNX", batch.key(), "running", 1),
-        )
+        sealed, turn, was_left_cleanly = await BatchState(self._store, batch).begin_turn()
         envelope = jobs.unseal(sealed, self._process.launch.secret)
-        run = BatchRun(self._runtime, batch, envelope or Envelope("", batch.tenant, batch.dialect))
+        run = BatchRun(self._runtime, batch, envelope or Envelope("", batch.tenant, batch.dialect_name))
         watching = asyncio.create_task(self._watch(run, turn))
         try:
             if envelope:
@@ -111,17 +106,17 @@ class Runner:
                 await _advance(run, FIRST_REPLY_SECONDS if was_left_cleanly else LEASE_SECONDS / 2)
             else:
                 unreadable = Result.error(batch.dialect, 500, "KEDGE_SECRET has changed since the batch was accepted.")
-                await run.write_off(await run.remaining(), unreadable if sealed else Result("expired"))
+                await run.write_off(await run.state.remaining(), unreadable if sealed else Result("expired"))
         finally:
             watching.cancel()
         if run.is_superseded:
             return LEASE_SECONDS  # arq now deletes the other worker's lease. By then that one has set it again.
-        self._store.tell("HDEL", batch.key(), "running")
+        run.state.end_turn()
         if (now := await Batch.find(self._store, batch.tenant, batch.id)) and now.done < now.total:
             waited = 0 if run.must_leave else time.time() - (now.cancelled_at or now.created_at)
             return min(LONGEST_DEFER_SECONDS, 0.1 + waited / 10)
         if now:
-            await run.end(now)
+            await batches.publish(self._store, now)
             log.info("batch ended", id=now.id, tenant=now.tenant, items=now.total, succeeded=now.succeeded)
         return None
 
@@ -134,17 +129,15 @@ class Runner:
             if time.monotonic() - began > (CROWDED_TURN_SECONDS if self._is_crowded else TURN_SECONDS):
                 run.is_out_of_time = True
             with contextlib.suppress(RedisError):
-                latest, cancelled_at = await self._store.ask("HMGET", batch.key(), "turn", "cancelled_at")
-                run.is_superseded = int(latest or 0) != turn
-                batch.cancelled_at = float(cancelled_at or 0)
-                self._store.tell("SET", in_progress_key_prefix + batch.id, 1, "EX", LEASE_SECONDS)
+                latest, batch.cancelled_at = await run.state.renew_turn(LEASE_SECONDS)
+                run.is_superseded = latest != turn
 
 
 async def _advance(run: BatchRun, patience: float) -> None:
     shipments = Shipments(run)
 
     async def unsent() -> set[int]:
-        return await run.remaining() - {number for each in await shipments.open() for number in each.numbers}
+        return await run.state.remaining() - {number for each in await shipments.open() for number in each.numbers}
 
     for shipment in await shipments.open():
         if not run.must_leave:

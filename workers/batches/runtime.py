@@ -10,14 +10,15 @@ import msgspec
 
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY
+from shared.config.savings import Level
 from shared.redis.store import Store
 from shared.server.role import Process
 from shared.usage.record import Record
-from workers.gateway import Gateway
-from workers.pipeline.edits.anchor import Level
-from workers.services import Services
+from workers.assembly import build_gateway
+from workers.state.budgets import Budgets
 from workers.state.meter import Meter
-from workers.transports.http import Upstream
+from workers.transports.http import HttpClient
+from workers.transports.keyed import KeyTransport
 
 NAP_SECONDS = 0.001
 BURST = 4  # Items that start together share their trips to Redis.
@@ -54,12 +55,13 @@ class BatchRuntime:
         cache = config.cache.model_copy(update={"keep_warm": False, "history_memory_mb": 2})
         failover = config.failover.model_copy(update={"retries": 0})
         self.process = process
-        self.services = Services(config.model_copy(update={"cache": cache, "failover": failover}), process.store)
-        self.services.meter = self.meter = BatchMeter(process.store)
-        self.gateway = Gateway(self.services, default_level)
+        self.meter = BatchMeter(process.store)
+        self.budgets = Budgets(config, process.store, time.time)
+        for_items = config.model_copy(update={"cache": cache, "failover": failover})
+        self.gateway = build_gateway(for_items, process.store, self.meter, default_level)
         # A provider's batch is a call that can take days, with a very long reply.
         limits = config.limits.model_copy(update={"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS})
-        self.upstream = Upstream(limits)
+        self.transport = KeyTransport(HttpClient(limits))
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
         self._line = asyncio.Lock()
         self._started = itertools.count(1)
@@ -78,5 +80,6 @@ class BatchRuntime:
                     return
 
     async def close(self) -> None:
-        await self.services.close()
-        await self.upstream.session.close()
+        self.meter.flush()
+        await self.gateway.close()
+        await self.transport.close()

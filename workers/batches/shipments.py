@@ -9,20 +9,23 @@ import structlog
 
 from shared import wire
 from shared.batches.records import Item
-from shared.dialects import Dialect, Refusal, error_message
+from shared.dialects import ANTHROPIC_BATCHES, DIALECTS, MESSAGES, OPENAI_BATCHES, Dialect, DialectName
+from shared.dialects.errors import Refusal, error_message
 from shared.wire import MALFORMED
-from workers.attempt import Attempt
 from workers.batches.provider_api import Anthropic, OpenAI, ProviderBatchApi
 from workers.batches.run import BatchRun, Result
+from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Request
-from workers.pipeline.planning import headers as address
 from workers.pipeline.planning import thinking
+from workers.pipeline.planning.headers import forwarded_headers
 from workers.pipeline.planning.plan import Plan, PlanOptions
+from workers.pipeline.reply.reader import ReplyReader
+from workers.pipeline.rewrite import Rewriter
 from workers.pipeline.route import Candidate
 from workers.pipeline.target import Target
 from workers.pipeline.translate import translate_error
-from workers.transports.http import Failure
+from workers.transports.failure import Failure
 
 log = structlog.get_logger()
 
@@ -32,9 +35,13 @@ class Lane(msgspec.Struct, frozen=True):
 
     model: str  # As the client named it.
     target: str
-    dialect: Dialect
+    dialect_name: DialectName = msgspec.field(name="dialect")
     betas: str
     drops_thinking: bool
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.dialect_name]
 
 
 class Shipment(msgspec.Struct):
@@ -52,15 +59,13 @@ class Shipments:
         self._runtime = run.runtime
         self._batch = run.batch
         self._preparer = run.runtime.gateway.preparer
-        self._key = run.batch.key("shipments")
 
     async def open(self) -> list[Shipment]:
-        stored = await self._run.store.ask("HVALS", self._key)
-        return [msgspec.msgpack.decode(packed, type=Shipment) for packed in stored]
+        return await self._run.state.values("shipments", Shipment)
 
     def targets(self, model: str) -> tuple[Target, ...]:
         request = Request.of(self._batch.dialect, {"model": model})
-        return self._runtime.services.catalog.targets(self._run.envelope, request, in_batch=True)
+        return self._preparer.catalog.targets(self._run.envelope, request, in_batch=True)
 
     async def prepare(self, item: Item) -> tuple[Call, list[Candidate]]:
         await self._runtime.give_way()
@@ -69,10 +74,10 @@ class Shipments:
 
     async def plan(self, call: Call, target: Target, *, drop_thinking: bool) -> Plan:
         """Restoring tools can take a second try, which a batch has no time for. And five minutes are over too soon."""
-        choices = PlanOptions(
-            restore_tools=False, drop_thinking=drop_thinking, long="messages" in target.provider.markers
+        options = PlanOptions(
+            restore_tools=False, drop_thinking=drop_thinking, long=MESSAGES.name in target.provider.markers
         )
-        return await self._preparer.plan(call, target, choices)
+        return await self._preparer.plan(call, target, options)
 
     async def send(self, lane: Lane, bodies: dict[int, bytes]) -> None:
         """It is stored first, so that if the answer is lost the next turn looks for it, and does not pay twice."""
@@ -116,7 +121,7 @@ class Shipments:
             found = await api.search(shipment.name, len(shipment.numbers), shipment.at)
             taken = {other.ids[0] for other in await self.open() if other.is_sure}
             shipment.ids = [name for name in found if name not in taken]
-            shipment.is_sure = bool(shipment.ids) and shipment.lane.dialect != "messages"
+            shipment.is_sure = bool(shipment.ids) and shipment.lane.dialect.batch_format is OPENAI_BATCHES
             return await (self._save(shipment) if shipment.ids else self._forget(shipment))
         state = await api.state(shipment.ids[0])
         if not api.has_ended(state):
@@ -129,7 +134,7 @@ class Shipments:
     async def _collect(self, shipment: Shipment, api: ProviderBatchApi, state: wire.Json) -> None:
         run = self._run
         is_answered = False
-        numbers = await run.remaining() & set(shipment.numbers)
+        numbers = await run.state.remaining() & set(shipment.numbers)
         items = {run.name(item.number): item async for item in run.items(numbers)}
         async for name, result in api.results(state, list(map(run.name, shipment.numbers))):
             if run.must_leave:
@@ -154,19 +159,36 @@ class Shipments:
         with self._runtime.meter.watching(run.name(item.number), f"{shipment.name}-{item.number}") as records:
             call = replace((await self.prepare(item))[0], now=shipment.at)
             plan = await self.plan(call, self._target(lane), drop_thinking=lane.drops_thinking)
-            attempt = Attempt(self._runtime.services, call, plan)
-            attempt.status = status
-            attempt.began = shipment.at
-            try:
-                result = self._for_client(lane, status, attempt.whole(body) if status < 300 else body)
-            except MALFORMED:
-                result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
-            except Refusal as refusal:
-                result = Result.error(self._batch.dialect, refusal.status, refusal.message)
-            attempt.settle("ok" if result.kind == "succeeded" else "failed")
+            result = self._record(call, plan, shipment, status, body)
             if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
-                return await run.put("unbound", item.number, True)  # It goes again, in the next shipment.
+                return await run.state.put("unbound", item.number, True)  # It goes again, in the next shipment.
             return await run.finish(item, result, records, half=True)
+
+    def _record(self, call: Call, plan: Plan, shipment: Shipment, status: int, body: bytes) -> Result:
+        """Store and meter one reply, and give it as the client should get it."""
+        reader = ReplyReader(plan.request.dialect, plan.target.provider)
+        rewriter = Rewriter(call, plan)
+        try:
+            reply = rewriter.whole(reader.read_body(body), body) if status < 300 else body
+            result = self._for_client(shipment.lane, status, reply)
+        except MALFORMED:
+            result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
+        except Refusal as refusal:
+            result = Result.error(self._batch.dialect, refusal.status, refusal.message)
+        outcome = Outcome(
+            call=call,
+            plan=plan,
+            reader=reader,
+            kind="ok" if result.kind == "succeeded" else "failed",
+            status=status,
+            began=shipment.at,
+            answered=time.time(),
+            kept=rewriter.kept,
+        )
+        recorder = self._runtime.gateway.sender.recorder
+        recorder.store(outcome)
+        recorder.meter(outcome)
+        return result
 
     async def _close(self, shipment: Shipment, missing: set[int], result: Result) -> None:
         """Be done with the provider's batch. If it was only a guess, the next is tried, and then the items go again."""
@@ -183,7 +205,7 @@ class Shipments:
         return Result.error(self._batch.dialect, 404, f"{lane.target}: {error_message(failure.body)} ({advice}.)")
 
     def _for_client(self, lane: Lane, status: int, body: bytes) -> Result:
-        if status >= 300 and lane.dialect != self._batch.dialect:
+        if status >= 300 and lane.dialect is not self._batch.dialect:
             status, body = translate_error(status, body, lane.dialect, self._batch.dialect)
         return Result.of(self._batch.dialect, status, body)
 
@@ -192,13 +214,12 @@ class Shipments:
 
     def _api(self, lane: Lane) -> ProviderBatchApi:
         target = self._target(lane)
-        headers = address.headers(self._run.envelope, target, lane.dialect, lane.betas)
-        return (Anthropic if lane.dialect == "messages" else OpenAI)(
-            self._runtime.upstream, target, lane.dialect, headers
-        )
+        headers = forwarded_headers(self._run.envelope, target, lane.dialect, lane.betas)
+        api = Anthropic if lane.dialect.batch_format is ANTHROPIC_BATCHES else OpenAI
+        return api(self._runtime.transport, target, lane.dialect, headers)
 
     async def _save(self, shipment: Shipment) -> None:
-        await self._run.put("shipments", shipment.name, shipment)
+        await self._run.state.put("shipments", shipment.name, shipment)
 
     async def _forget(self, shipment: Shipment) -> None:
-        await self._run.store.ask("HDEL", self._key, shipment.name)
+        await self._run.state.remove("shipments", shipment.name)

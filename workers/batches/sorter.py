@@ -8,7 +8,7 @@ from redis.exceptions import RedisError
 
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY, Item
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 from workers.batches.run import BatchRun, Result
 from workers.batches.shipments import Lane, Shipments
 from workers.pipeline.call import Call
@@ -17,10 +17,11 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.route import none_fits
 from workers.pipeline.target import USUAL_RATIOS
 from workers.pipeline.translate import Ineligible
-from workers.transports.http import Failure
+from workers.transports.failure import Failure
 
+# Held before they are sent; far below what providers take.
 MOST_BYTES = 16 << 20
-MOST_ITEMS = 10_000  # Held before they are sent; far below what providers take.
+MOST_ITEMS = 10_000
 WARMING_SECONDS = 3600  # The longest that items wait for the first of their prefix.
 ASSUMED_INPUT_PRICE = 1e-6
 log = structlog.get_logger()
@@ -76,7 +77,7 @@ class ItemSorter:
             waits = False
         await self._flush()
         if waits and run.may_send:
-            await run.store.ask("HSET", run.batch.key(), "held_until", time.time() + WARMING_SECONDS)
+            await run.state.hold_until(time.time() + WARMING_SECONDS)
 
     async def _load(self, numbers: set[int], *, may_wait: bool) -> None:
         run = self._run
@@ -99,12 +100,14 @@ class ItemSorter:
                 await self._flush()
 
     async def _sort(self, item: Item, may_wait: bool) -> None:
-        call, choices = await self._shipments.prepare(item)
+        call, candidates = await self._shipments.prepare(item)
         drops = call.history.thinks
         unfit = []
-        if drops and not call.tools:  # Thinking that is bound to tools which the call has dropped is sure to fail.
-            drops = await self._run.store.ask("HEXISTS", self._run.batch.key("unbound"), item.number) == 1
-        for target, _ in choices:
+        if (
+            drops and not call.snapshot.tools
+        ):  # Thinking that is bound to tools which the call has dropped is sure to fail.
+            drops = await self._run.state.has("unbound", item.number)
+        for target, _ in candidates:
             try:
                 plan = await self._shipments.plan(call, target, drop_thinking=drops)
             except Ineligible as why:
@@ -115,7 +118,7 @@ class ItemSorter:
             elif not (may_wait and self._follows(item, call, plan)):
                 await self._hold(item, plan)
                 betas = plan.headers.get("anthropic-beta", "")
-                lane = Lane(item.model, target.name, plan.request.dialect, betas, plan.options.drop_thinking)
+                lane = Lane(item.model, target.name, plan.request.dialect.name, betas, plan.options.drop_thinking)
                 body = self._lanes[lane][item.number] = plan.request.encode()
                 self._bytes = self._bytes + len(body)
                 self._count = self._count + 1
@@ -132,7 +135,8 @@ class ItemSorter:
             self._cold.update((plan.target.id, each) for each in cold)
             return False
         rates = plan.target.rates(call.tokens)
-        rates, scale = rates or USUAL_RATIOS, 1 if rates else ASSUMED_INPUT_PRICE
+        scale = 1 if rates else ASSUMED_INPUT_PRICE
+        rates = rates or USUAL_RATIOS
         self._followers[item.number] = tokens * scale * ((rates.write_long if plan.long else rates.write) - rates.read)
         return True
 
@@ -141,9 +145,9 @@ class ItemSorter:
         run = self._run
         batch = self._run.batch
         has_budget = self._runtime.process.config.tenant(batch.tenant).budget_usd is not None
-        if has_budget and not await run.store.ask("HEXISTS", batch.key("holds"), item.number):
-            hold = await self._runtime.services.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
-            await run.put("holds", item.number, hold)
+        if has_budget and not await run.state.has("holds", item.number):
+            hold = await self._runtime.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
+            await run.state.put("holds", item.number, hold)
 
     async def _flush(self) -> None:
         self._bytes = self._count = 0

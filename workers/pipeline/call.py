@@ -15,6 +15,19 @@ SHARED_HEAD_TOKENS = 1024
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """What Redis knew when a call began."""
+
+    trail: Trail | None  # Of the call before this one.
+    gaps: Gaps
+    heads: frozenset[str]  # Targets on which another conversation has warmed the tools and system prompt.
+    cooling: frozenset[str]  # Targets that have just failed.
+    is_shared: bool = False  # A recent call had the same history up to the last block.
+    tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
+    origin: Origin | None = None  # Of the reply that this request names.
+
+
+@dataclass(frozen=True)
 class Call:
     envelope: Envelope
     now: float
@@ -22,12 +35,11 @@ class Call:
     anchored: Request  # With the ledger's edits.
     saved: int  # Tokens that those take out, estimated.
     is_known: bool  # Kedge has sent every answered part of this history before.
-    trail: Trail | None  # Of the call before this one.
-    gaps: Gaps
-    heads: frozenset[str] = frozenset()  # Targets on which another conversation has warmed the tools and system prompt.
-    is_shared: bool = False  # A recent call had the same history up to the last block.
-    tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
-    origin: Origin | None = None  # Of the reply that this request names.
+    snapshot: Snapshot
+
+    @property
+    def trail(self) -> Trail | None:
+        return self.snapshot.trail
 
     @property
     def betas(self) -> str:
@@ -36,20 +48,18 @@ class Call:
     @property
     def extends(self) -> bool:
         """Whether all of the last call's history is here unchanged."""
-        trail = self.trail
-        history = self.history
-        return trail is not None and trail.blocks <= len(history.blocks) and history.end(trail.blocks) == trail.end
+        return self.trail is not None and self.trail.is_extended_by(self.history)
 
     @property
     def conversation(self) -> str:
-        known = self.origin or self.trail
+        known = self.snapshot.origin or self.trail
         return known.conversation if known else self.history.end(len(self.history.blocks))[:8].hex()
 
     @property
     def shard(self) -> str:
         """Conversations that begin with the same large head start on one shard, where they can share its cache."""
         history = self.history
-        known = self.origin or self.trail
+        known = self.snapshot.origin or self.trail
         if known:
             return known.shard
         shares_head = history.is_partial or history.size(history.head) >= SHARED_HEAD_TOKENS
@@ -74,4 +84,4 @@ class Call:
         calls = self.trail.calls + 1 if self.trail else 1
         rates = target.rates(self.tokens) or USUAL_RATIOS
         long = provider.long_cache_ttl_seconds if has_long else None
-        return CostForecast(self.gaps, rates, provider.cache_ttl_seconds, long, calls)
+        return CostForecast(self.snapshot.gaps, rates, provider.cache_ttl_seconds, long, calls)

@@ -1,10 +1,10 @@
 """Puts a model's targets in the order in which to try them, each with the reason for its place."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shared.dialects import Refusal
+from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Part
 from workers.pipeline.target import Target
@@ -19,15 +19,18 @@ class Candidate(NamedTuple):
     reason: str
 
 
-def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collection[str]) -> list[Candidate]:
+def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate]:
     if len(targets) == 1:
         return [Candidate(targets[0], "only-target")]
-    known = call.origin or call.trail
+    known = call.snapshot.origin or call.trail
     last = known.target if known else None
     if names_held_state(call):
         # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
         dialect = call.envelope.dialect
-        holder = min(targets, key=lambda t: (dialect not in t.provider.dialects, t.id != last, t.id not in call.heads))
+        holder = min(
+            targets,
+            key=lambda t: (dialect.name not in t.provider.dialects, t.id != last, t.id not in call.snapshot.heads),
+        )
         return [Candidate(holder, "provider-state")]
     ranked = list(targets)
     if routing == "least-cost":
@@ -37,7 +40,7 @@ def route(call: Call, targets: Sequence[Target], routing: str, cooling: Collecti
     fitting = [target for target in ranked if call.tokens <= (target.window or math.inf)]
     # Where none fits, the largest gets to say so in its own words.
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
-    first, *rest = sorted(fitting, key=lambda target: target.id in cooling)
+    first, *rest = sorted(fitting, key=lambda target: target.id in call.snapshot.cooling)
     reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
     return [Candidate(first, reason), *(Candidate(target, "failover") for target in rest)]
 
@@ -56,7 +59,7 @@ def expected_cost(call: Call, target: Target) -> float:
     caches = provider.automatic_cache or bool(provider.markers)
     read, write = (rates.read, rates.write) if caches else (rates.input, rates.input)
     warmth = call.warmth(target, trail.toolset if trail and not call.history.tools else call.history.toolset)
-    warm = float(min(size, call.history.size(call.history.head)) if target.id in call.heads else 0)
+    warm = float(min(size, call.history.size(call.history.head)) if target.id in call.snapshot.heads else 0)
     if warmth and call.now < warmth.used_at + warmth.ttl:
         warm = min(warmth.tokens, size)
     output = (trail.output if trail else USUAL_OUTPUT_TOKENS) * rates.output

@@ -1,5 +1,6 @@
 """A target is a provider, a credential and a model. Each has its own cache and its own prices."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,3 +49,8 @@ class Target:
     def cost(self, tokens: Tokens) -> float | None:
         rates = self.rates(tokens.prompt)
         return rates.cost(tokens) if rates else None
+
+
+def digest_of(*parts: str) -> str:
+    """Names an account or a target. This is a stored format."""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]

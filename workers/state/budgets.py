@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shared.config.settings import Config
-from shared.dialects import OUTPUT_LIMIT_FIELDS, Refusal
+from shared.dialects import OUTPUT_LIMIT_FIELDS
+from shared.dialects.errors import Refusal
 from shared.redis import keys
 from shared.redis.store import Script, Store
 from workers.pipeline.planning.plan import Plan
@@ -70,8 +71,9 @@ class Budgets:
         start = now.replace(hour=0, minute=0, second=0, microsecond=0)
         end = start + timedelta(days=1)
         if tenant.budget_period == "month":
-            start, end = start.replace(day=1), (start.replace(day=1) + timedelta(days=32)).replace(day=1)
-        key = keys.of_tenant(name, "budget", f"{tenant.budget_period}:{start:%F}")
+            start = start.replace(day=1)
+            end = (start + timedelta(days=32)).replace(day=1)
+        key = keys.BUDGET(name, f"{tenant.budget_period}:{start:%F}")
         hold = Hold(key, math.ceil(worst * NANO), secrets.token_hex(8))
         verdict = await self._take(hold, tenant.budget_usd, math.ceil(max(seconds, self._config.limits.reply_seconds)))
         if not verdict:

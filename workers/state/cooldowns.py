@@ -9,12 +9,17 @@ from workers.pipeline.target import Target
 LONGEST_SECONDS = 3600
 
 
-async def cooling(store: Store, targets: Sequence[Target]) -> set[str]:
-    if len(targets) == 1:
-        return set()  # It is tried anyway.
-    found = await store.ask("MGET", *(keys.cooldown(target.id) for target in targets))
-    return {target.id for target, value in zip(targets, found, strict=True) if value}
+class Cooldowns:
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
+    async def among(self, targets: Sequence[Target]) -> frozenset[str]:
+        """The ids of those that are cooling down."""
+        if len(targets) == 1:
+            return frozenset()  # It is tried anyway.
+        found = await self._store.ask("MGET", *(keys.cooldown(target.id) for target in targets))
+        return frozenset(target.id for target, value in zip(targets, found, strict=True) if value)
 
-def begin(store: Store, target: Target, seconds: float) -> None:
-    store.tell("SET", keys.cooldown(target.id), 1, "PX", max(1, round(min(seconds, LONGEST_SECONDS) * 1000)))
+    def begin(self, target: Target, seconds: float) -> None:
+        milliseconds = max(1, round(min(seconds, LONGEST_SECONDS) * 1000))
+        self._store.tell("SET", keys.cooldown(target.id), 1, "PX", milliseconds)

@@ -23,12 +23,12 @@ class GapLog:
         self._known: dict[str, tuple[float, Gaps]] = {}
 
     def begin(self, tenant: str, trail: Trail) -> None:
-        running = keys.of_tenant(tenant, "waiting", trail.ending)
+        running = keys.WAITING(tenant, trail.ending)
         self._store.tell("ZADD", running, trail.at, trail.end)
 
     def end(self, tenant: str, trail: Trail) -> None:
         seconds = self._clock() - trail.at
-        self._store.tell("ZREM", keys.of_tenant(tenant, "waiting", trail.ending), trail.end)
+        self._store.tell("ZREM", keys.WAITING(tenant, trail.ending), trail.end)
         self._store.tell("HINCRBY", self._ended(tenant), f"{trail.ending} {bucket(seconds)}", 1)
         if seconds > 10 * self._fresh_seconds:
             self._known.pop(tenant, None)  # Long gaps are rare, and a cold write is about to go by this one.
@@ -45,7 +45,7 @@ class GapLog:
 
     async def _load(self, tenant: str, now: float) -> Gaps:
         ask = self._store.ask
-        lists = [keys.of_tenant(tenant, "waiting", ending) for ending in ENDINGS]
+        lists = [keys.WAITING(tenant, ending) for ending in ENDINGS]
         *over, this_week, last_week, calls, answers, one_offs = await asyncio.gather(
             *(ask("ZREMRANGEBYRANK", key, 0, -MOST_RUNNING - 1) for key in lists),
             *(ask("HGETALL", self._ended(tenant, weeks_ago)) for weeks_ago in (0, 1)),
@@ -68,4 +68,4 @@ class GapLog:
         return gaps
 
     def _ended(self, tenant: str, weeks_ago: int = 0) -> str:
-        return keys.of_tenant(tenant, "gaps", str(int(self._clock() // WEEK) - weeks_ago))
+        return keys.GAPS(tenant, str(int(self._clock() // WEEK) - weeks_ago))

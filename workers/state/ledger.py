@@ -10,7 +10,6 @@ from workers.pipeline.edits.anchor import Entry, Known, results
 from workers.pipeline.history.chain import History
 
 REMEMBERED_BYTES = 32 << 20
-_EPOCH = f"{keys.PREFIX}ledger-epoch"
 
 # ARGV: the prefix of entries, that of pointers, their life in ms, and for each result its two digests in hex: the
 # chain's, and its own. A pointer leads from a result's own digest to its latest edit, for when the chain breaks.
@@ -69,9 +68,9 @@ class Ledger:
             return known  # Only new results are lacking, and writing them will show whether they are new.
         before = self._epoch
         reading = self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
-        epoch, found = await asyncio.gather(self._store.ask("GET", _EPOCH), reading)
+        epoch, found = await asyncio.gather(self._store.ask("GET", keys.LEDGER_EPOCH), reading)
         if epoch is None:
-            await self._store.ask("SET", _EPOCH, secrets.token_hex(8), "NX")
+            await self._store.ask("SET", keys.LEDGER_EPOCH, secrets.token_hex(8), "NX")
         if epoch is None or epoch != before:
             self._epoch = epoch
             self._forget()
@@ -83,11 +82,16 @@ class Ledger:
                 known.elsewhere[index] = elsewhere
         return known
 
+    async def send_pending(self) -> None:
+        """Let Redis look up the rest of the call's state while its new results are compressed."""
+        await asyncio.sleep(0)
+        self._store.flush()
+
     async def write(self, tenant: str, history: History, new: dict[int, Entry]) -> bool:
         """False if the ledger holds something else, which the next `read` will give."""
         indexes = list(new)
         arguments = self._arguments(tenant, history, indexes)
-        count, first = await self._store.run(_WRITE, [_EPOCH], *arguments, self._epoch or b"", *new.values())
+        count, first = await self._store.run(_WRITE, [keys.LEDGER_EPOCH], *arguments, self._epoch or b"", *new.values())
         if count < 0:
             self._epoch = None
             return False
@@ -97,7 +101,7 @@ class Ledger:
 
     def _arguments(self, tenant: str, history: History, indexes: list[int]) -> tuple[str, str, int, str]:
         digests = b"".join([history.chain[index] + history.blocks[index].digest for index in indexes])
-        return keys.of_tenant(tenant, "edit"), keys.of_tenant(tenant, "result"), self._life_ms, digests.hex()
+        return keys.EDIT(tenant), keys.RESULT(tenant), self._life_ms, digests.hex()
 
     def _remember(self, tenant: str, chain: bytes, entry: Entry) -> Entry:
         self._entries.setdefault(tenant, {})[chain] = entry

@@ -1,10 +1,9 @@
 """One usage record for each provider attempt, with its metrics and its log lines."""
 
 import asyncio
-import secrets
 from collections import deque
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import structlog
@@ -12,12 +11,7 @@ from prometheus_client import Counter
 
 from shared.redis import keys
 from shared.redis.store import Store
-from shared.usage.record import STREAM_FIELD, OutcomeKind, Record
-from workers.pipeline.accounting.baseline import direct_tokens
-from workers.pipeline.accounting.explain import explain
-from workers.pipeline.call import Call
-from workers.pipeline.planning.plan import Plan
-from workers.pipeline.reply.reader import ReplyReader
+from shared.usage.record import STREAM_FIELD, Record
 
 MOST_UNSENT = 100_000
 ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant", "provider", "outcome"])
@@ -26,47 +20,6 @@ COLLAPSES = Counter("kedge_cache_collapse", "Cache misses, by cause.", ["tenant"
 MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those misses lost.", ["tenant", "cause"])
 _series = cache(Counter.labels)  # Bounded, as every label comes from the config.
 log = structlog.get_logger()
-
-
-class Ended(NamedTuple):
-    began: float
-    status: int
-    outcome: OutcomeKind
-    is_extra: bool  # Only Kedge would have made this attempt.
-
-
-def record_of(call: Call, plan: Plan, reading: ReplyReader, ended: Ended) -> Record:
-    at, status, outcome, is_extra = ended
-    tokens = reading.tokens(long=plan.long)
-    target = plan.target
-    cost = target.cost(tokens)
-    miss = None
-    baseline: float | None = 0
-    if not reading.has_usage:
-        cost = baseline = 0.0 if outcome == "failed" and status != 200 else None  # It may have been billed.
-    elif not is_extra:
-        baseline = target.cost(direct_tokens(call, plan, tokens))
-        miss = explain(call, plan, tokens) if reading.reports_cache else None
-    return Record(
-        id=secrets.token_hex(12),
-        request_id=call.envelope.request_id,
-        at=at,
-        tenant=call.envelope.tenant,
-        conversation=call.conversation,
-        dialect=call.envelope.dialect,
-        shape=call.history.shape,
-        tool_count=len(call.history.tools),
-        model=call.history.request.get("model"),
-        provider=target.provider.name,
-        target_model=target.model,
-        outcome=outcome,
-        status=status,
-        tokens=tokens,
-        reports_cache=reading.reports_cache or not reading.has_usage,
-        cost_usd=cost,
-        baseline_usd=None if cost is None else baseline,
-        miss=miss,
-    )
 
 
 class Meter:

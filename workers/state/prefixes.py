@@ -24,17 +24,19 @@ class Prefixes:
 
     async def warm_heads(self, tenant: str, history: History, targets: Sequence[Target]) -> frozenset[str]:
         """The targets that have reported this history's tools and system prompt as cached."""
-        found = await self._store.ask("MGET", *(_key(tenant, "head", t, history.prefix(history.head)) for t in targets))
+        found = await self._store.ask(
+            "MGET", *(_key(keys.HEAD, tenant, t, history.prefix(history.head)) for t in targets)
+        )
         return frozenset(t.id for t, until in zip(targets, found, strict=True) if float(until or 0) > self._clock())
 
     def head_is_warm(self, tenant: str, plan: Plan, began: float) -> None:
         ttl = plan.target.provider.cache_ttl_seconds
         head = plan.source.prefix(plan.source.head)
-        self._store.tell("SET", _key(tenant, "head", plan.target, head), began + ttl, "PX", _ms(ttl))
+        self._store.tell("SET", _key(keys.HEAD, tenant, plan.target, head), began + ttl, "PX", _ms(ttl))
 
     async def was_just_sent(self, tenant: str, history: History, seconds: float) -> bool:
         """Whether a recent call had this history, its last block aside."""
-        key = keys.of_tenant(tenant, "sent", history.prefix(max(0, len(history.blocks) - 1)).hex())
+        key = keys.SENT(tenant, history.prefix(max(0, len(history.blocks) - 1)).hex())
         return (
             float(await self._store.ask("SET", key, self._clock() + seconds, "PX", _ms(seconds), "GET") or 0)
             > self._clock()
@@ -44,7 +46,7 @@ class Prefixes:
         """Wait while another call writes a cold prefix of this one. Those that it writes first go into `leading`."""
         deadline = time.monotonic() + patience
         for prefix in shared_prefixes(call, plan) if patience else ():
-            key = _key(call.envelope.tenant, "lead", plan.target, prefix)
+            key = _key(keys.LEAD, call.envelope.tenant, plan.target, prefix)
             while True:
                 claim = self._store.ask("SET", key, _WRITING, "NX", "PX", _ms(patience))
                 won, state = await asyncio.gather(claim, self._store.ask("GET", key))
@@ -57,12 +59,15 @@ class Prefixes:
     def release(self, leading: list[str], plan: Plan, *, written: bool) -> None:
         """Let the others go; or, if nothing was written, let the next of them go first."""
         while leading:
-            life = _ms(plan.target.provider.cache_ttl_seconds)
-            self._store.tell(*(("SET", leading.pop(), _BEGUN, "PX", life) if written else ("DEL", leading.pop())))
+            key = leading.pop()
+            if written:
+                self._store.tell("SET", key, _BEGUN, "PX", _ms(plan.target.provider.cache_ttl_seconds))
+            else:
+                self._store.tell("DEL", key)
 
 
-def _key(tenant: str, kind: str, target: Target, prefix: bytes) -> str:
-    return keys.of_tenant(tenant, kind, f"{target.id}:{prefix.hex()}")
+def _key(kind: keys.TenantKey, tenant: str, target: Target, prefix: bytes) -> str:
+    return kind(tenant, f"{target.id}:{prefix.hex()}")
 
 
 def _ms(seconds: float) -> int:

@@ -80,15 +80,15 @@ class SavedContext:
 
 
 def _tools_key(tenant: str, target: Target, toolset: bytes) -> str:
-    return keys.of_tenant(tenant, "tools", f"{target.account}:{toolset.hex()}")
+    return keys.TOOLS(tenant, f"{target.account}:{toolset.hex()}")
 
 
 def _reasoning_key(call: Call, target: Target, start: int, identity: bytes) -> str:
     # Call ids alone repeat across conversations, and the chain would not outlive a new date in the system prompt.
     before = call.history.blocks[start - 1].digest if start else b""
     name = xxh3_128_hexdigest(before + identity + (start - call.history.head).to_bytes(4, signed=True))
-    return keys.of_tenant(call.envelope.tenant, "reasoning", f"{target.provider.name}:{name}")
+    return keys.REASONING(call.envelope.tenant, f"{target.provider.name}:{name}")
 
 
 def _origin_key(tenant: str, reply_id: str) -> str:
-    return keys.of_tenant(tenant, "origin", xxh3_128_hexdigest(wire.dumps(reply_id)))
+    return keys.ORIGIN(tenant, xxh3_128_hexdigest(wire.dumps(reply_id)))

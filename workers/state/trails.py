@@ -41,7 +41,7 @@ class Trails:
 
     async def find(self, tenant: str, history: History, *, moves_on: bool) -> Trail | None:
         """The trail of the call before this one. It nearly always ended just before the last reply."""
-        prefixes = keys.of_tenant(tenant, "trail"), keys.of_tenant(tenant, "link")
+        prefixes = keys.TRAIL(tenant), keys.LINK(tenant)
 
         async def search(start: int, links: bytes) -> list[bytes]:
             digests = b"".join(history.chain[max(history.head, start) :])
@@ -63,7 +63,7 @@ class Trails:
             self._store.tell("EXPIRE", _key(tenant, before.end), self._short_life)
         self._store.tell("HSET", key, "trail", _encode(trail), "idle", request_id, "renewed", "")
         self._store.tell("EXPIRE", key, self._short_life if trail.ending == "one-off" else self._life)
-        self._store.tell("SET", keys.of_tenant(tenant, "link", link), trail.end.hex(), "EX", self._short_life)
+        self._store.tell("SET", keys.LINK(tenant, link), trail.end.hex(), "EX", self._short_life)
 
     async def is_idle(self, tenant: str, trail: Trail, request_id: str) -> bool:
         """Whether no call, on any worker, has followed this one."""
@@ -74,7 +74,7 @@ class Trails:
 
 
 def _key(tenant: str, end: bytes) -> str:
-    return keys.of_tenant(tenant, "trail", end.hex())
+    return keys.TRAIL(tenant, end.hex())
 
 
 def _renewed(stored: bytes, renewed: bytes) -> Trail | None:

@@ -1,18 +1,19 @@
 """From the model that a call names to the targets that may serve it."""
 
-import hashlib
 from collections.abc import Callable
 from functools import lru_cache
 
-from shared.config import settings
+from shared.config import models, settings
 from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.settings import Config
-from shared.dialects import VENDORS, Dialect, Refusal
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from workers.pipeline.history.request import Request
-from workers.pipeline.target import Target
+from workers.pipeline.target import Target, digest_of
 from workers.targets import prices
+from workers.transports import Transport
 
 PRICE_SECONDS = 1800  # Some prices change with the time of day.
 
@@ -20,8 +21,9 @@ Credential = tuple[tuple[str, str], ...]
 
 
 class Catalog:
-    def __init__(self, config: Config, clock: Callable[[], float]) -> None:
+    def __init__(self, config: Config, transport: Transport, clock: Callable[[], float]) -> None:
         self._config = config
+        self._transport = transport
         self._clock = clock
         self._targets = lru_cache(256)(self._build)
         # The price list loads on first use, which should not be a caller's.
@@ -45,7 +47,7 @@ class Catalog:
     def _build(
         self, name: str, dialect: Dialect, given: Credential, context: prices.Context, at: float
     ) -> tuple[Target, ...]:
-        unlisted = [settings.Target.model_construct(provider=VENDORS[dialect], model=name)]
+        unlisted = [models.Target.model_construct(provider=dialect.vendor, model=name)]
         targets = []
         for listed in self._config.models[name].targets if name in self._config.models else unlisted:
             provider = self._config.providers[listed.provider].for_model(listed.model)
@@ -53,11 +55,9 @@ class Catalog:
             credential = given if is_callers else _configured_credential(provider)
             terms = tuple(term for term in context if term != prices.BATCH or provider.batch == "provider")
             tiers, window = prices.published(provider, listed.model, terms, at)
-            account = _digest(
-                provider.base_url, *sorted({value.split()[-1] for _, value in credential if value.strip()})
-            )
+            account = self._transport.account(provider, dict(credential))
             target = Target(
-                id=_digest(account, listed.model),
+                id=digest_of(account, listed.model),
                 provider=provider,
                 model=listed.model,
                 account=account,
@@ -72,7 +72,7 @@ class Catalog:
 
 def _is_vendor(provider: Provider, dialect: Dialect) -> bool:
     """Only this provider may get the caller's key. Borrowing the vendor's preset for another host is not enough."""
-    vendor = VENDORS[dialect]
+    vendor = dialect.vendor
     return provider.preset == vendor and (provider.name == vendor or provider.base_url == PRESETS[vendor]["base_url"])
 
 
@@ -80,7 +80,3 @@ def _configured_credential(provider: Provider) -> Credential:
     if not (key := settings.key_of(provider)):
         return ()
     return (("x-api-key", key),) if provider.auth == "x-api-key" else (("authorization", f"Bearer {key}"),)
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]

@@ -7,8 +7,8 @@ from typing import Any
 from genai_prices import Usage, calc_price
 from genai_prices.types import TieredPrices
 
+from shared.config.models import Price
 from shared.config.providers import Provider
-from shared.config.settings import Price
 from workers.pipeline.target import USUAL_RATIOS, Rates
 
 Tiers = tuple[tuple[int, Rates], ...]

@@ -1,64 +1,33 @@
-"""HTTP to providers, and their faults as one kind of error."""
+"""HTTP to providers, within the limits on time and size."""
 
 import asyncio
 import contextlib
-import math
-import time
-from collections.abc import AsyncIterator, Mapping
-from email.utils import parsedate_to_datetime
-from functools import lru_cache
+import re
+from collections.abc import AsyncIterator
+from functools import cached_property, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
-from shared import wire
-from shared.config.settings import Limits
-from shared.dialects import Dialect, error_body
-from workers.sink import JSON
+from shared import sse
+from shared.config.limits import Limits
+from shared.dialects import Dialect
+from workers.transports.failure import Failure
 
 CONNECT_SECONDS = 10
+MOST_EVENT_BYTES = 24 << 20
 _PASSED_HEADERS = (
     *("retry-after", "x-should-retry", "request-id", "x-request-id", "x-ratelimit-"),
     *("anthropic-", "openai-", "x-codex-"),
 )
-_LASTING = (b"enforced_spend_limit_reached", b"insufficient_quota", b"Request too large for")
 
 
-class Failure(Exception):
-    """An attempt that gave no reply, as the provider's own error or one in its dialect."""
-
-    def __init__(self, status: int, body: bytes, headers: Mapping[str, str], *, answered: bool = True) -> None:
-        self.status = status
-        self.body = body
-        self.headers = JSON | dict(headers)
-        self.answered = answered
-        self.may_work_elsewhere = status in (408, 429) or status >= 500
-        # A timeout has had its wait, and a spending cap does not lift.
-        hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
-        self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)
-
-    @classmethod
-    def of(cls, dialect: Dialect, status: int, message: str, *, lasting: bool = False) -> "Failure":
-        headers = {"x-should-retry": "false"} if lasting else {}
-        return cls(status, wire.dumps(error_body(dialect, status, message)), headers, answered=False)
-
-    @property
-    def retry_after(self) -> float | None:
-        milliseconds = self.headers.get("retry-after-ms")
-        value = self.headers.get("retry-after", "")
-        with contextlib.suppress(ValueError):
-            seconds = float(milliseconds) / 1000 if milliseconds else float(value)
-            return max(0, seconds) if math.isfinite(seconds) else None
-        with contextlib.suppress(ValueError):
-            return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-        return None
-
-
-class Answer:
+class HttpResponse:
     """A provider's response, read within the limit on its size."""
 
-    def __init__(self, response: aiohttp.ClientResponse, most_bytes: float) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, most_bytes: float, sent_bytes: int) -> None:
+        self.sent_bytes = sent_bytes
         self._response = response
         self._left = most_bytes
         self.status = response.status
@@ -68,52 +37,67 @@ class Answer:
             name: value for name, value in lowered if name.startswith(_PASSED_HEADERS) and value.isprintable()
         }
 
-    async def piece(self) -> bytes:
+    async def events(self, opaque: re.Pattern[bytes] | None) -> AsyncIterator[list[sse.Event]]:
+        reader = sse.Reader(opaque)
+        while reader.held < MOST_EVENT_BYTES and (piece := await self._piece()):
+            yield reader.feed(piece)
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        while piece := await self._piece():
+            yield piece
+
+    async def whole(self) -> bytes:
+        return b"".join([piece async for piece in self.pieces()])
+
+    async def finish(self) -> None:
+        if not self._response.content.is_eof():
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError, _TooLong):
+                await asyncio.wait_for(self.whole(), 1)
+
+    async def _piece(self) -> bytes:
         piece = await self._response.content.readany()
         self._left -= len(piece)
         if self._left < 0:
             raise _TooLong
         return piece
 
-    async def whole(self) -> bytes:
-        pieces = []
-        while piece := await self.piece():
-            pieces.append(piece)
-        return b"".join(pieces)
-
-    async def finish(self) -> None:
-        """Wait a moment for the end of the response: only then can its connection be used again."""
-        if not self._response.content.is_eof():
-            with contextlib.suppress(TimeoutError, aiohttp.ClientError, _TooLong):
-                await asyncio.wait_for(self.whole(), 1)
-
 
 class _TooLong(Exception):
     pass
 
 
-class Upstream:
+class HttpClient:
     def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._most_bytes = limits.reply_mb * 2**20
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        limits = self._limits
         timeout = aiohttp.ClientTimeout(
             total=limits.reply_seconds, sock_connect=CONNECT_SECONDS, sock_read=limits.provider_silence_seconds
         )
         connector = aiohttp.TCPConnector(limit=0)
-        self.session = aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+        return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def close(self) -> None:
+        await self._session.close()
 
     @contextlib.asynccontextmanager
     async def open(
         self, dialect: Dialect, url: str, headers: dict[str, str], body: bytes | None
-    ) -> AsyncIterator[Answer]:
+    ) -> AsyncIterator[HttpResponse]:
         """POST the body, or GET without one. Any fault on the way, and any status but a success, is a `Failure`."""
         address, proxy = _route(url)
+        sent_bytes = len(body or b"")
         method = "GET" if body is None else "POST"
         try:
-            sending = self.session.request(
+            sending = self._session.request(
                 method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False
             )
+            del body  # A long stream need not hold its request twice.
             async with sending as response:
-                answer = Answer(response, self._most_bytes)
+                answer = HttpResponse(response, self._most_bytes, sent_bytes)
                 if answer.status >= 400:
                     raise Failure(
                         answer.status, await answer.whole(), answer.headers | {"content-type": answer.content_type}

@@ -22,7 +22,7 @@ def direct_tokens(call: Call, plan: Plan, tokens: Tokens) -> Tokens:
         tools = round(total * sent.size(0) / max(1, sent.tokens))
         total = total - tools
         read = 0 if last and last.had_tools else max(0, read - tools)
-    style = provider.markers.get(sent.request.dialect)
+    style = provider.markers.get(sent.request.dialect.name)
     if style != "cache_control":
         read = min(read, total)
         written = total - read if style and total >= provider.min_prefix_tokens else 0

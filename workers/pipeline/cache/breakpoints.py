@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from shared.config.providers import MarkerStyle
+from shared.dialects import MESSAGES
 from workers.pipeline.cache import markers
 from workers.pipeline.cache.markers import LAST_TOOL, is_long
 from workers.pipeline.history.blocks import MEDIA_TYPES, TEXT_TYPES, result_field
@@ -128,7 +129,7 @@ def _candidates(history: History, spec: MarkerSpec) -> Iterator[int]:
 
 
 def _can_carry(history: History, at: int, style: MarkerStyle) -> bool:
-    if history.request.dialect == "messages":
+    if history.request.dialect is MESSAGES:
         return history.blocks[at].markable if at >= 0 else any(tool.markable for tool in history.tools)
     if not 0 <= history.turn_of(at) < len(history.request.turns) or not history.blocks[at].markable:
         return False

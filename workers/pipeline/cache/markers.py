@@ -57,7 +57,7 @@ def _marked(part: Part, dialect: Dialect, index: int | None, style: MarkerStyle,
     if style == "prompt_cache_breakpoint":
         marker = {"mode": "explicit"}  # Its lifetime is a setting of the request.
     name = result_field(part.value) if isinstance(part.value, dict) else None
-    blocks = list(as_list(part.value[name] if name else part.value, "input_text" if dialect == "responses" else "text"))
+    blocks = list(as_list(part.value[name] if name else part.value, dialect.text_type))
     at = -1 if index is None else index
     blocks[at] = blocks[at] | {style: marker}
     return Part(part.value | {name: blocks} if name else blocks)

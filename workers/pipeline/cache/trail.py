@@ -71,6 +71,9 @@ class Trail(msgspec.Struct, frozen=True):
     output: float  # Mean tokens of a reply.
     drops_thinking: bool = False
 
+    def is_extended_by(self, history: History) -> bool:
+        return self.blocks <= len(history.blocks) and history.end(self.blocks) == self.end
+
 
 def prints(history: History, betas: str) -> Fingerprints:
     fields = history.request.fields

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
 from shared import wire
+from shared.config.savings import Level
 from shared.wire import Json
 from workers.pipeline.edits.compress import Shrunk, Source, compress
 from workers.pipeline.edits.compress.notes import tokens
@@ -15,7 +16,6 @@ from workers.pipeline.history.blocks import TEXT_TYPES, Block, call_id, result_f
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Part, Request
 
-Level = Literal["off", "safe", "dedupe"]
 LEVELS: tuple[Level, ...] = ("off", "safe", "dedupe")
 
 # A ledger entry is UNEDITED, or the JSON {"texts": [...], "needs": [...], "saved": N}. This is a stored format.

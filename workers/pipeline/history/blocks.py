@@ -7,7 +7,8 @@ from typing import Any, Literal
 from xxhash import xxh3_128_digest as digest
 
 from shared import wire
-from shared.dialects import Dialect, Refusal
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal
 from shared.wire import Json
 from workers.pipeline.history.request import Part
 
@@ -79,10 +80,10 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
         raise Refusal(400, "must be an object.")
     kind = turn.get("type") or "message"
     role = turn.get("role")
-    if dialect == "responses" and kind != "message":
+    if dialect.has_items and kind != "message":
         return _item(str(kind), turn)
     if not isinstance(role, str):
-        if dialect == "responses" and "id" in turn:
+        if dialect.has_items and "id" in turn:
             return _item("item_reference", turn)
         raise Refusal(400, "role must be a string.")
     if role == "tool":

@@ -9,7 +9,8 @@ from typing import Any
 from xxhash import xxh3_128_digest as digest
 
 from shared import wire
-from shared.dialects import HISTORY_FIELDS, OUTPUT_LIMIT_FIELDS, Refusal
+from shared.dialects import OUTPUT_LIMIT_FIELDS
+from shared.dialects.errors import Refusal
 from shared.usage.record import Shape
 from workers.pipeline.history.blocks import (
     SYSTEM_ROLES,
@@ -23,14 +24,13 @@ from workers.pipeline.history.blocks import (
 )
 from workers.pipeline.history.request import TURNS, Part, Request
 
-SYSTEM_FIELDS = {"messages": "system", "responses": "instructions"}
 PARTIAL_FIELDS = ("previous_response_id", "conversation", "thread")  # The provider holds the rest of the history.
 _ABSENT = Part(None)
 
 
 def check(request: Request) -> None:
     """Refuse a request whose top level Kedge cannot work with. The rest is for the provider to judge."""
-    name = HISTORY_FIELDS[request.dialect]
+    name = request.dialect.history_field
     model = request.get("model")
     if not isinstance(model, str) or not model.isprintable() or not 0 < len(model) <= 256:
         raise Refusal(400, "model: a model's name is required, of at most 256 characters.")
@@ -39,8 +39,8 @@ def check(request: Request) -> None:
     for limit in OUTPUT_LIMIT_FIELDS:
         if type(request.get(limit)) not in (int, type(None)):
             raise Refusal(400, f"{limit}: must be a whole number.")
-    loose = request.dialect == "responses" and isinstance(request.get(name), str | None)
-    if not loose and not (request.fields.get(name) is TURNS and (request.turns or request.dialect == "responses")):
+    loose = request.dialect.has_items and isinstance(request.get(name), str | None)
+    if not loose and not (request.fields.get(name) is TURNS and (request.turns or request.dialect.has_items)):
         raise Refusal(400, f"{name}: a list of at least one message is required.")
 
 
@@ -52,7 +52,7 @@ class History:
 
     def __init__(self, request: Request, earlier: "History | None" = None) -> None:
         self.request = request
-        self.system_field = SYSTEM_FIELDS.get(request.dialect, "")
+        self.system_field = request.dialect.system_field
         try:
             system = request.fields.get(self.system_field, _ABSENT).derive(read_system)
         except Refusal as fault:
@@ -61,7 +61,7 @@ class History:
         continues = isinstance(thread, dict) and thread.get("type") == "continue"
         self.is_partial = continues or bool(request.get("previous_response_id") or request.get("conversation"))
         held = [request.get(name) for name in PARTIAL_FIELDS] if self.is_partial else None
-        self._root = digest(request.dialect.encode() + (wire.canonical(held) if held else b""))
+        self._root = digest(request.dialect.name.encode() + (wire.canonical(held) if held else b""))
         self._basis = (self._root, system, request.fields.get("tools", _ABSENT).derive(read_tools))
 
         self.turns: list[Turn] = []
@@ -143,11 +143,11 @@ class History:
             try:
                 turn = part.derive(read_turn, request.dialect)
             except Refusal as fault:
-                raise Refusal(400, f"{HISTORY_FIELDS[request.dialect]}.{len(self.turns)}: {fault.message}") from None
+                raise Refusal(400, f"{request.dialect.history_field}.{len(self.turns)}: {fault.message}") from None
             if mentions_marker(part):
                 self.marked.append(len(self.turns))
             self._add_turn(turn)
-        if request.dialect == "responses" and request.get("input"):
+        if request.dialect.has_items and request.get("input"):
             self._add_turn(request.fields["input"].derive(read_input))
 
     def _add_turn(self, turn: Turn) -> None:

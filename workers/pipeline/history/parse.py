@@ -9,7 +9,8 @@ from typing import Any
 import xxhash
 
 from shared import wire
-from shared.dialects import HISTORY_FIELDS, Dialect, Refusal
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
 from workers.pipeline.history.request import TURNS, Part, Request
 
@@ -52,7 +53,7 @@ class _Parser:
 
     def __init__(self, dialect: Dialect, body: bytes, earlier: Parsed | None) -> None:
         self.dialect = dialect
-        self.name = HISTORY_FIELDS[dialect]
+        self.name = dialect.history_field
         self.body = memoryview(body)
         self.earlier = earlier.request.fields if earlier else {}
         kept = self._unchanged(earlier.ends) if earlier else 0
@@ -82,7 +83,9 @@ class _Parser:
 
     def _field(self) -> None:
         if plain := _PLAIN_KEY.match(self.text, self.at):
-            name, self.at, self.offset = plain[1], plain.end(), self.offset + plain.end() - self.at
+            name = plain[1]
+            self.offset += plain.end() - self.at
+            self.at = plain.end()
         else:
             name = self._value().value
             self._expect(":")
@@ -125,7 +128,8 @@ class _Parser:
         start = _SPACE.match(self.text, self.at).end()  # type: ignore[union-attr]
         found = self.text.startswith(mark, start)
         end = start + len(mark) * found
-        self.at, self.offset = end, self.offset + end - self.at
+        self.offset += end - self.at
+        self.at = end
         return found
 
     def _expect(self, mark: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar, TypeVarTuple
 
 from shared import wire
-from shared.dialects import HISTORY_FIELDS, Dialect
+from shared.dialects import Dialect
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -52,7 +52,7 @@ class Request:
 
     @classmethod
     def of(cls, dialect: Dialect, body: wire.Json) -> "Request":
-        name = HISTORY_FIELDS[dialect]
+        name = dialect.history_field
         fields = {key: Part(value) for key, value in body.items()}
         if not isinstance(body.get(name), list):
             return cls(dialect, fields, ())

@@ -14,7 +14,7 @@ def shared_prefixes(call: Call, plan: Plan) -> list[bytes]:
     ends = [(source.head, plan.unmarked.head), (len(source.blocks) - 1, len(plan.unmarked.blocks) - 1)]
     ends.append((len(source.blocks), len(plan.unmarked.blocks)))
     prefixes = []
-    covered = source.size(source.head) if plan.target.id in call.heads else 0
+    covered = source.size(source.head) if plan.target.id in call.snapshot.heads else 0
     for end, sent_end in ends:
         is_written = writes_all or sent_end - 1 in plan.places
         if is_written and end >= source.head and source.size(end) - covered >= max(1, provider.min_prefix_tokens):

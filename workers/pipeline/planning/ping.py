@@ -1,6 +1,6 @@
 """The request that renews a cache entry and asks for no output."""
 
-from shared.dialects import OUTPUT_LIMIT_FIELDS
+from shared.dialects import CHAT, OUTPUT_LIMIT_FIELDS, RESPONSES
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.plan import Plan
 
@@ -21,10 +21,10 @@ def ping(plan: Plan) -> Request | None:
     """None where any change that silences the model would also miss the cache."""
     request = plan.request.without("stream", "stream_options")
     prewarms = plan.target.provider.prewarms
-    if request.dialect == "responses":
+    if request.dialect is RESPONSES:
         options = (request.get("prompt_cache_options") or {}) | {"prewarm": True}
         return request.setting(prompt_cache_options=options) if prewarms else None
-    if request.dialect == "chat":
+    if request.dialect is CHAT:
         return request.without(*OUTPUT_LIMIT_FIELDS, "n").setting(**{plan.target.provider.max_tokens_field: 1})
     if _inner(request, "thinking", "type") == "enabled":
         return None  # Its budget must stay below `max_tokens`, and the cache is keyed on the budget.

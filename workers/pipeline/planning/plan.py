@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from shared.dialects import CHAT, MESSAGES, RESPONSES
 from shared.wire import Json
 from workers.pipeline.cache import breakpoints, markers
 from workers.pipeline.cache.breakpoints import MarkerSpec, Placed
@@ -12,7 +13,7 @@ from workers.pipeline.call import Call
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning import thinking, tools
-from workers.pipeline.planning.headers import headers, url
+from workers.pipeline.planning.headers import forwarded_headers, forwarded_query
 from workers.pipeline.target import Target
 from workers.pipeline.translate import dialect_for, translate
 
@@ -31,7 +32,9 @@ class PlanOptions:
 class Plan:
     target: Target
     request: Request
-    headers: dict[str, str] = field(repr=False)
+    action: str
+    query: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)  # Without the credential.
     dropped: tuple[str, ...]
     options: PlanOptions  # As they turned out: `restore_tools` says whether any were.
     source: History  # The client's request, with any restored tools.
@@ -39,7 +42,6 @@ class Plan:
     places: frozenset[int]  # Of every marker.
     long: bool
     forecast: CostForecast
-    url: str
     prints: Fingerprints
 
 
@@ -47,16 +49,16 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     """Raises `Ineligible` if the target cannot express the request."""
     provider = target.provider
     dialect = dialect_for(call.envelope.dialect, provider)
-    style = provider.markers.get(dialect)
-    forecast = call.forecast(target, has_long=style == "cache_control" or dialect == "responses")
-    betas = call.betas if dialect == call.envelope.dialect else ""
+    style = provider.markers.get(dialect.name)
+    forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
+    betas = call.betas if dialect is call.envelope.dialect else ""
 
     given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
     options = replace(options, restore_tools=source is not call.history)
     request = markers.strip(given, style, source.marked)
     translated = translate(request, provider, target.model, call.betas, options.kept)
     request = _asking_for_usage(_with_affinity(translated.request, call, target))
-    if options.drop_thinking and provider.binds_thinking and dialect == "messages":
+    if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
         request, betas = thinking.drop_unbound(request, betas)
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
     placed = Placed(request)
@@ -72,8 +74,9 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
 
     return Plan(
         target=target,
-        url=url(call.envelope, target, dialect),
-        headers=headers(call.envelope, target, dialect, betas, call.shard),
+        action=call.envelope.action,
+        query=forwarded_query(call.envelope, target, dialect),
+        headers=forwarded_headers(call.envelope, target, dialect, betas, call.shard),
         request=placed.request,
         dropped=translated.dropped,
         options=options,
@@ -99,12 +102,12 @@ def _with_tools(call: Call, target: Target) -> tuple[Request, History]:
 
 
 def _tools_to_restore(call: Call, target: Target) -> bytes | None:
-    if not call.tools or not call.trail or not target.provider.keeps_tools_when_off:
+    if not call.snapshot.tools or not call.trail or not target.provider.keeps_tools_when_off:
         return None
     warmth = call.trail.warmth.get(target.id)
     warm = warmth and warmth.toolset == call.trail.toolset and call.now < warmth.head_used_at + warmth.ttl
     bound = target.provider.binds_thinking and call.history.thinks
-    return call.tools.get(target.account) if warm or (bound and not call.trail.drops_thinking) else None
+    return call.snapshot.tools.get(target.account) if warm or (bound and not call.trail.drops_thinking) else None
 
 
 def _worth_writing(call: Call, target: Target, history: History, options: PlanOptions) -> int:
@@ -116,17 +119,17 @@ def _worth_writing(call: Call, target: Target, history: History, options: PlanOp
     if not call.is_one_off:
         return len(history.blocks)
     forecast = call.forecast(target, has_long=False)
-    waits = call.gaps["one-off"]
+    waits = call.snapshot.gaps["one-off"]
     read_again = waits.beyond(0) - waits.beyond(forecast.short)
     if read_again * (forecast.rates.write - forecast.rates.read) > forecast.rates.write - forecast.rates.input:
         return len(history.blocks)
-    return max(history.head, len(history.blocks) - 1) if call.is_shared else history.head
+    return max(history.head, len(history.blocks) - 1) if call.snapshot.is_shared else history.head
 
 
 def _has_moved(before: Request, after: Request) -> bool:
     """Whether blocks or markers may stand elsewhere than they did."""
     same_head = all(before.fields.get(name) is after.fields.get(name) for name in ("system", "instructions", "tools"))
-    return not (same_head and before.dialect == after.dialect and before.turns == after.turns)
+    return not (same_head and before.dialect is after.dialect and before.turns == after.turns)
 
 
 def _was_long(call: Call, target: Target) -> bool:
@@ -135,13 +138,13 @@ def _was_long(call: Call, target: Target) -> bool:
 
 def _with_affinity(request: Request, call: Call, target: Target) -> Request:
     name = target.provider.affinity_field
-    if not name or request.get(name) or request.dialect == "messages":
+    if not name or request.get(name) or request.dialect is MESSAGES:
         return request
     return request.setting(**{name: call.shard})
 
 
 def _asking_for_usage(request: Request) -> Request:
     options = request.get("stream_options")
-    if request.dialect != "chat" or not request.get("stream") or not isinstance(options, dict | None):
+    if request.dialect is not CHAT or not request.get("stream") or not isinstance(options, dict | None):
         return request
     return request.setting(stream_options=(options or {}) | {"include_usage": True})

@@ -29,8 +29,7 @@ def restore(request: Request, stored: bytes) -> Request | None:
         return None
     if toolset["tools"]:
         request = request.setting(tools=toolset["tools"])
-    off = {"type": "none"} if request.dialect == "messages" else "none"
-    return request.setting(tool_choice=off).with_turns([*items, *request.turns])
+    return request.setting(tool_choice=request.dialect.tools_off).with_turns([*items, *request.turns])
 
 
 def _client_run(tools: list[Json]) -> list[Json]:

@@ -1,28 +1,14 @@
 """Reads what Kedge needs from a reply as it passes: its usage, how it ended, and whether it did."""
 
-import re
 from typing import Any, NamedTuple
 
 from shared import sse, wire
 from shared.config.providers import Provider
-from shared.dialects import Dialect, status_of
+from shared.dialects import Dialect
+from shared.dialects.errors import Refusal, error_message, status_of
 from shared.usage.record import Tokens
 from shared.wire import Json
 
-_DETAILS = {"chat": "usage.prompt_tokens_details", "responses": "usage.input_tokens_details"}
-_READS = {"messages": "usage.cache_read_input_tokens"} | {d: f"{at}.cached_tokens" for d, at in _DETAILS.items()}
-_WRITES = {"messages": "usage.cache_creation_input_tokens"} | {
-    d: f"{at}.cache_write_tokens" for d, at in _DETAILS.items()
-}
-_STOPS = {
-    "messages": ("stop_reason", "delta.stop_reason"),
-    "chat": ("choices.0.finish_reason",),
-    "responses": ("output.-1.type", "item.type"),
-}
-# Runs of events that only add to the reply's content: most of any stream, and of no interest here.
-_NAMED_DELTAS = re.compile(rb"(?<![^\n])(?<![^\n]\n)((?:event: [\w.]+delta(?<!message_delta)\ndata: .*\n\n)+)")
-_CHUNKS = re.compile(rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *")).*\n\n)+)')
-DELTAS = {"messages": _NAMED_DELTAS, "chat": _CHUNKS, "responses": _NAMED_DELTAS}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
@@ -37,8 +23,8 @@ class _Counts(NamedTuple):
 class ReplyReader:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._dialect = dialect
-        self._reads = (_READS[dialect], *provider.cache_read_fields)
-        self._writes = (_WRITES[dialect], *provider.cache_write_fields)
+        self._reads = (dialect.cache_read_path, *provider.cache_read_fields)
+        self._writes = (dialect.cache_write_path, *provider.cache_write_fields)
         self._reply: Json = {}  # Its top-level fields so far.
         self._usage: Json = {}
         self._counted: _Counts | None = None
@@ -54,7 +40,7 @@ class ReplyReader:
         if isinstance(event, sse.Run) or event.name.endswith((".delta", "_block_delta", "_block_start", "_block_stop")):
             return
         if event.data.strip() == sse.DONE.data:
-            self.finished = self._dialect == "chat"  # Proxies add it to the other dialects, even to a cut stream.
+            self.finished = self._dialect.ends_with_done  # Proxies add it to the other dialects, even to a cut stream.
             return
         try:
             payload = wire.loads(event.data)
@@ -70,6 +56,14 @@ class ReplyReader:
         self.only_usage = payload.get("choices") == [] and bool(payload.get("usage"))
         self.whole(payload.get("message") or payload.get("response") or payload)
 
+    def read_body(self, body: bytes) -> Json:
+        """Read a reply that was not streamed. Raises `Refusal` for an error that a server sent with a 200."""
+        reply: Json = wire.loads(body)
+        if (error := reply.get("error")) and "output" not in reply:
+            raise Refusal(status_of(error) if isinstance(error, dict) else 502, error_message(body))
+        self.whole(reply)
+        return reply
+
     def whole(self, reply: Any) -> None:
         if not isinstance(reply, dict):
             return
@@ -78,7 +72,7 @@ class ReplyReader:
             # Later counts are cumulative, and may be null.
             self._usage |= {name: count for name, count in usage.items() if count is not None}
         self._counted = None
-        for path in _STOPS[self._dialect]:
+        for path in self._dialect.stop_paths:
             self.calls_tools |= str(_at(reply, path)).endswith(("tool_use", "tool_calls", "_call"))
 
     @property
@@ -101,7 +95,7 @@ class ReplyReader:
         output = counts.output or 0
         read = counts.read or 0
         write = counts.write or 0
-        fresh = prompt if self._dialect == "messages" else max(0, prompt - read - write)
+        fresh = max(0, prompt - read - write) if self._dialect.input_includes_cache else prompt
         steps = self._usage.get("iterations")
         for step in steps if isinstance(steps, list) else ():
             if _at(step, "type") == "compaction":  # Billed, but left out of the totals.

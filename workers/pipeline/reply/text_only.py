@@ -3,7 +3,7 @@
 from typing import Any
 
 from shared import sse, wire
-from shared.dialects import Dialect
+from shared.dialects import CHAT, MESSAGES, Dialect
 from shared.wire import Json
 
 
@@ -17,7 +17,7 @@ class TextOnly:
     def feed(self, event: sse.Event) -> list[sse.Event]:
         if event.data.startswith(b"{"):
             payload = (
-                self._chunk(wire.loads(event.data)) if self._dialect == "chat" else self._event(wire.loads(event.data))
+                self._chunk(wire.loads(event.data)) if self._dialect is CHAT else self._event(wire.loads(event.data))
             )
             if payload is None:
                 return []
@@ -30,9 +30,9 @@ class TextOnly:
         return events
 
     def whole(self, reply: Json) -> Json:
-        if self._dialect == "chat":
+        if self._dialect is CHAT:
             return self._chunk(reply)
-        name = "content" if self._dialect == "messages" else "output"
+        name = "content" if self._dialect is MESSAGES else "output"
         kept = [block for block in reply.get(name) or [] if not _is_call(block)]
         parts = [
             part for block in kept for part in (block.get("content") if block.get("type") == "message" else [block])
@@ -50,7 +50,7 @@ class TextOnly:
         return chunk
 
     def _event(self, event: Json) -> Json | None:
-        name = "index" if self._dialect == "messages" else "output_index"
+        name = "index" if self._dialect is MESSAGES else "output_index"
         index = event.get(name)
         delta = event.get("delta")
         opened = event.get("content_block") or event.get("item") or {}

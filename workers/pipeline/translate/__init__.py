@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from shared import sse
 from shared.config.providers import Provider
-from shared.dialects import Dialect, Refusal, error_event
+from shared.dialects import CHAT, MESSAGES, Dialect
+from shared.dialects.errors import Refusal, error_event
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import Request
-from workers.pipeline.translate import fit, settings
-from workers.pipeline.translate.chat_to_messages import request as request_to_messages
-from workers.pipeline.translate.chat_to_messages.reply import ChatReply
+from workers.pipeline.translate import fit
+from workers.pipeline.translate.chat_to_messages import ChatToMessages
 from workers.pipeline.translate.echo import identify, reply_identity
 from workers.pipeline.translate.errors import ReplyFailed, translate_error
-from workers.pipeline.translate.messages_to_chat import request as request_to_chat
-from workers.pipeline.translate.messages_to_chat.reply import MessagesReply
+from workers.pipeline.translate.messages_to_chat import MessagesToChat
 from workers.pipeline.translate.rules import Ineligible, rules_for
+from workers.pipeline.translate.translator import Translator
 
 __all__ = [
     "Ineligible",
@@ -34,7 +34,10 @@ __all__ = [
 ]
 
 MAX_DROPPED_NAMES = 32
-_OTHER: dict[Dialect, Dialect] = {"messages": "chat", "chat": "messages"}
+TRANSLATORS: dict[tuple[Dialect, Dialect], Translator] = {  # By client and target.
+    (MESSAGES, CHAT): MessagesToChat(),
+    (CHAT, MESSAGES): ChatToMessages(),
+}
 _UNREADABLE = "The provider's reply could not be read."
 
 
@@ -45,19 +48,20 @@ class Translated:
 
 
 def dialect_for(client: Dialect, provider: Provider) -> Dialect:
-    for dialect in (client, _OTHER.get(client, client)):
-        if dialect in provider.dialects:
-            return dialect
-    raise Ineligible(
-        f"it speaks {' and '.join(provider.dialects)}, and a {client} request cannot be translated to that"
-    )
+    """The client's own if the provider speaks it, or else the first that it can be translated to."""
+    if client.name in provider.dialects:
+        return client
+    for source, target in TRANSLATORS:
+        if source is client and target.name in provider.dialects:
+            return target
+    spoken = " and ".join(provider.dialects)
+    raise Ineligible(f"it speaks {spoken}, and a {client.name} request cannot be translated to that")
 
 
 def keeps_state(client: Dialect, provider: Provider) -> bool:
     """Whether a reply can hold something that the target needs back and the client will not echo."""
-    if client in provider.dialects or _OTHER.get(client) not in provider.dialects:
-        return False
-    return client == "chat" or bool(provider.echoed_fields)
+    translator = TRANSLATORS.get((client, dialect_for(client, provider)))
+    return translator is not None and translator.keeps_state(provider)
 
 
 def translate(request: Request, provider: Provider, model: str, betas: str, kept: Mapping[int, Json]) -> Translated:
@@ -65,18 +69,13 @@ def translate(request: Request, provider: Provider, model: str, betas: str, kept
     rules = rules_for(provider, request.dialect, dialect_for(request.dialect, provider))
     request = fit.fields(request, rules)
     turns = fit.turns(request, rules)
-    if rules.target == rules.client:
+    if rules.target is rules.client:
         request = request.with_turns(filter(None, turns))
         return Translated(request if request.get("model") == model else request.setting(model=model), ())
     dropped = ["anthropic-beta"] if betas else []
-    if rules.target == "chat":
-        fields = settings.for_chat(request, provider, rules, dropped)
-        converted = request_to_chat.convert(request, turns, rules, kept, dropped)
-    else:
-        fields = settings.for_messages(request, provider, rules, dropped)
-        converted = request_to_messages.convert(request, turns, rules, kept, dropped)
+    converted = TRANSLATORS[rules.client, rules.target].request(request, turns, provider, rules, kept, dropped)
     names = sorted({re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in set(dropped)})
-    return Translated(converted.setting(model=model, **fields), tuple(names[:MAX_DROPPED_NAMES]))
+    return Translated(converted.setting(model=model), tuple(names[:MAX_DROPPED_NAMES]))
 
 
 class Reply:
@@ -84,11 +83,8 @@ class Reply:
 
     def __init__(self, request: Request, provider: Provider, model: str, created: int = 0) -> None:
         self._dialect = request.dialect
-        self._reply = (
-            MessagesReply(request, provider, model)
-            if self._dialect == "messages"
-            else ChatReply(request, model, created)
-        )
+        translator = TRANSLATORS[self._dialect, dialect_for(self._dialect, provider)]
+        self._reply = translator.reply(request, provider, model, created)
         self.failed = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:

@@ -8,10 +8,11 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from shared import wire
-from shared.dialects import Dialect
-from shared.wire import Json
+from shared.dialects import CHAT, MESSAGES, Dialect
+from shared.dialects.call_ids import IdPlace
+from shared.wire import Json, objects
 from workers.pipeline.history.request import Part, Request
-from workers.pipeline.translate.rules import Rules, objects
+from workers.pipeline.translate.rules import Rules
 
 _SUFFIX = re.compile(r"-kedge\d+$")
 
@@ -27,7 +28,7 @@ def distinct(call_id: str, taken: set[str]) -> str:
 
 
 def acceptable(call_id: str, rules: Rules) -> str:
-    if rules.client == "messages" and rules.target == "chat":
+    if rules.client is MESSAGES and rules.target is CHAT:
         call_id = _SUFFIX.sub("", call_id)
     return call_id if not rules.call_ids or rules.call_ids.fullmatch(call_id) else _alias(call_id, 0, rules)
 
@@ -38,18 +39,8 @@ def _alias(call_id: str, repeat: int, rules: Rules) -> str:
     return alias if rules.call_ids and rules.call_ids.fullmatch(alias) else digest[:9]  # Mistral takes only nine.
 
 
-def _places(turn: Json, dialect: Dialect) -> Iterator[tuple[Json, str, bool]]:
-    """Each object that holds an id, the id's key, and whether it is a call rather than a result."""
-    places: list[tuple[Json, str, bool]]
-    if dialect == "messages":
-        keys = {"tool_use": "id", "tool_result": "tool_use_id"}
-        kinds = [(block, str(block.get("type"))) for block in objects(turn.get("content"))]
-        places = [(block, keys[kind], kind == "tool_use") for block, kind in kinds if kind in keys]
-    elif dialect == "chat":
-        places = [(turn, "tool_call_id", False), *((call, "id", True) for call in objects(turn.get("tool_calls")))]
-    else:
-        places = [(turn, "call_id", not str(turn.get("type")).endswith("_output"))]
-    return (place for place in places if isinstance(place[0].get(place[1]), str))
+def _places(turn: Json, dialect: Dialect) -> Iterator[IdPlace]:
+    return (place for place in dialect.call_ids(turn) if isinstance(place.holder.get(place.key), str))
 
 
 def calls_in(turn: Json, dialect: Dialect) -> tuple[str, ...]:

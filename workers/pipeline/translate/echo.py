@@ -7,10 +7,9 @@ from xxhash import xxh3_128_digest
 
 from shared import wire
 from shared.dialects import Dialect
-from shared.wire import Json
+from shared.wire import Json, objects
 from workers.pipeline.history.request import Part
 from workers.pipeline.translate.call_ids import calls_in
-from workers.pipeline.translate.rules import objects
 
 THINKING = ("thinking", "redacted_thinking")
 SIGNED = "kedge1:"
@@ -24,12 +23,14 @@ def signature(provider: str, field: str) -> str:
 
 def keep(dialect: Dialect, state: Any) -> Json:
     # As text, so that `Part.derive` can take it.
-    return {"version": _KEPT_VERSION, dialect: wire.dumps_text(state)}
+    return {"version": _KEPT_VERSION, dialect.name: wire.dumps_text(state)}
 
 
 def states(kept: Mapping[int, Json], dialect: Dialect) -> dict[int, str]:
     return {
-        i: entry[dialect] for i, entry in kept.items() if entry.get("version") == _KEPT_VERSION and dialect in entry
+        i: entry[dialect.name]
+        for i, entry in kept.items()
+        if entry.get("version") == _KEPT_VERSION and dialect.name in entry
     }
 
 

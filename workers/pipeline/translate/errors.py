@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from shared import wire
-from shared.dialects import Dialect, Refusal, status_of
+from shared.dialects import MESSAGES, Dialect
+from shared.dialects.errors import Refusal, status_of
 
 MAX_MESSAGE_CHARACTERS = 4000
 _CODES = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
@@ -36,7 +37,7 @@ class ReplyFailed(Exception):
             return Refusal(self.status, self.message, code=self.code or _CODES.get(self.status))
         used = _USED.search(self.message)
         limit = _LIMIT.search(self.message)
-        if client == "messages":
+        if client is MESSAGES:
             words = "prompt is too long" + (f": {used[1]} tokens > {limit[1]} maximum" if used and limit else "")
         else:
             words = f"This model's maximum context length is {f'{limit[1]} tokens' if limit else 'exceeded'}."
@@ -45,7 +46,7 @@ class ReplyFailed(Exception):
 
 
 def translate_error(status: int, body: bytes, source: Dialect, client: Dialect) -> tuple[int, bytes]:
-    if source == client:
+    if source is client:
         return status, body
     try:
         error = wire.loads(body)

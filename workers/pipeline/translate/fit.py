@@ -9,12 +9,12 @@ from typing import Any
 
 from shared import wire
 from shared.config.providers import Feature
-from shared.dialects import HISTORY_FIELDS
-from shared.wire import Json
+from shared.dialects import CHAT, MESSAGES
+from shared.wire import Json, objects
 from workers.pipeline.history.request import Part, Request
 from workers.pipeline.translate import call_ids
 from workers.pipeline.translate.echo import SIGNED, THINKING
-from workers.pipeline.translate.rules import Ineligible, Rules, located, objects, reading
+from workers.pipeline.translate.rules import Ineligible, Rules, located, reading
 
 # Its settings, rather than the whole line, since a proxy may have joined it to the next block.
 _ATTRIBUTION = re.compile(r"^x-anthropic-billing-header:(?:(?: *[\w-]+=[^;\s]*;?)+ *|.*)[\r\n]*", re.MULTILINE)
@@ -29,7 +29,7 @@ _RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
 def fields(request: Request, rules: Rules) -> Request:
     if rules.lacks:
         _check_fields(request, rules)
-    name = "instructions" if request.dialect == "responses" else "system"
+    name = request.dialect.system_field or "system"
     if rules.takes_attribution or not (system := request.fields.get(name)):
         return request
     cleaned = system.derive(_system)
@@ -45,7 +45,7 @@ def _check_fields(request: Request, rules: Rules) -> None:
             if isinstance(form, dict) and form.get("type") == "json_schema":
                 with reading(name):
                     rules.require("output_schema")
-    if "server_tools" in rules.lacks and request.dialect == "messages":
+    if "server_tools" in rules.lacks and request.dialect is MESSAGES:
         refuse_server_tools(request.get("tools"))
 
 
@@ -99,7 +99,7 @@ def _run(last: Part, rules: Rules, start: int, *earlier: Part) -> tuple[list[tup
         try:
             changed, part, calls = turn.derive(_turn, rules)
         except Ineligible as fault:
-            raise located(fault, f"{HISTORY_FIELDS[rules.client]}[{index}]") from None
+            raise located(fault, f"{rules.client.history_field}[{index}]") from None
         ids += calls
         if changed:
             changes.append((index, part))
@@ -115,13 +115,13 @@ def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]
     content = message.get("content")
     if message.get("role") in ("system", "developer") and not rules.takes_attribution:
         content = _unattributed(content)
-    elif rules.client == rules.target == "messages" and isinstance(content, list):
+    elif rules.client is rules.target is MESSAGES and isinstance(content, list):
         content = [block for block in content if not _is_foreign_thinking(block, rules)]
     if content != message.get("content"):
         if not content:
             return True, None, ()
         message = message | {"content": content}
-    if rules.client == rules.target == "chat" and message.get("role") == "assistant":
+    if rules.client is rules.target is CHAT and message.get("role") == "assistant":
         message = with_placeholders(_without_foreign_fields(message, rules), rules)
     message = call_ids.renamed(message, rules.client, lambda call_id: call_ids.acceptable(call_id, rules))
     changed = message is not turn.value

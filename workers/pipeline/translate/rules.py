@@ -9,7 +9,8 @@ from typing import Any
 
 from shared import wire
 from shared.config.providers import Feature, Provider
-from shared.dialects import Dialect, Refusal
+from shared.dialects import CHAT, Dialect
+from shared.dialects.errors import Refusal
 from shared.wire import MALFORMED
 
 
@@ -56,11 +57,11 @@ def rules_for(provider: Provider, client: Dialect, target: Dialect) -> Rules:
         target=target,
         lacks=provider.lacks,
         # Anthropic discards whatever is merged with the line, and other dialects' clients do merge it.
-        takes_attribution=provider.takes_attribution and client == target,
-        takes_cache_control=provider.markers.get(target) == "cache_control",
-        takes_markers=target in provider.markers,
-        takes_system_turns=provider.takes_system_turns and target == "chat",
-        call_ids=provider.call_ids.get(target),
+        takes_attribution=provider.takes_attribution and client is target,
+        takes_cache_control=provider.markers.get(target.name) == "cache_control",
+        takes_markers=target.name in provider.markers,
+        takes_system_turns=provider.takes_system_turns and target is CHAT,
+        call_ids=provider.call_ids.get(target.name),
         foreign_signatures=provider.foreign_signatures,
         foreign_fields=provider.foreign_fields,
         echoed_fields=provider.echoed_fields,
@@ -88,11 +89,6 @@ def text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError
     return value
-
-
-def objects(value: Any) -> list[wire.Json]:
-    """The objects in a list. Anything else holds none, and is left for the provider to judge."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def blocks(content: Any) -> list[wire.Json]:

@@ -3,10 +3,10 @@
 from typing import Any, get_args
 
 from shared.config.providers import Effort, Provider
-from shared.dialects import Refusal
-from shared.wire import Json
+from shared.dialects.errors import Refusal
+from shared.wire import Json, objects
 from workers.pipeline.history.request import TURNS, Request
-from workers.pipeline.translate.rules import Ineligible, Rules, objects, reading
+from workers.pipeline.translate.rules import Ineligible, Rules, reading
 
 _EFFORTS = get_args(Effort)
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 31999}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from shared import sse, wire
+from shared.dialects import MESSAGES
 from shared.wire import Json
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import echo
@@ -82,7 +83,7 @@ class ChatReply:
         if not any(block["type"] in echo.THINKING for block in content):
             return None
         layout = [b if b["type"] in echo.THINKING else len(b["text"]) if b["type"] == "text" else None for b in content]
-        return echo.keep("messages", layout)
+        return echo.keep(MESSAGES, layout)
 
     def _content(self) -> list[Json]:
         return [

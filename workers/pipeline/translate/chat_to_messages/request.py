@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shared import wire
+from shared.dialects import MESSAGES
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.translate import echo
-from workers.pipeline.translate.messages_to_chat.request import reminder
+from workers.pipeline.translate.content import reminder, tool_input
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
@@ -19,7 +20,7 @@ _MESSAGE_KEYS = {"role", "content", "tool_calls", "tool_call_id", "refusal", "ca
 def convert(
     request: Request, turns: Sequence[Part | None], rules: Rules, kept: Mapping[int, Json], dropped: list[str]
 ) -> Request:
-    states = echo.states(kept, "messages")
+    states = echo.states(kept, MESSAGES)
     system: list[Part] = []
     messages: list[Part] = []
     results: list[Part] = []
@@ -56,7 +57,7 @@ def convert(
         dropped += left_out
     if system:
         fields["system"] = system[-1].derive(_system, *system[:-1])
-    return Request("messages", fields | {"messages": TURNS}, tuple(messages))
+    return Request(MESSAGES, fields | {"messages": TURNS}, tuple(messages))
 
 
 def _together(results: list[Part]) -> Part:
@@ -134,15 +135,6 @@ def _call(call: Json) -> Json:
     function = _function(call)
     arguments = tool_input(function.get("arguments"))
     return {"type": "tool_use", "id": text(call["id"]), "name": text(function["name"]), "input": arguments}
-
-
-def tool_input(arguments: Any) -> Json:
-    """Messages takes only an object, and models do write other things."""
-    try:
-        value = wire.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments or {}
-    except (ValueError, RecursionError):
-        value = None
-    return value if isinstance(value, dict) else {"invalid_arguments": arguments}
 
 
 def _with_thinking(content: list[Json], layout: list[Any]) -> list[Json]:

@@ -10,13 +10,14 @@ from xxhash import xxh3_64_hexdigest
 
 from shared import sse, wire
 from shared.config.providers import Provider
-from shared.wire import Json
+from shared.dialects import CHAT
+from shared.wire import Json, objects
 from workers.pipeline.history.request import Request
 from workers.pipeline.reply.reader import ReplyReader
 from workers.pipeline.translate import call_ids, echo
-from workers.pipeline.translate.chat_to_messages.request import tool_input
+from workers.pipeline.translate.content import tool_input
 from workers.pipeline.translate.errors import ReplyFailed
-from workers.pipeline.translate.rules import blocks, objects, text
+from workers.pipeline.translate.rules import blocks, text
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOPS = {"length": "max_tokens", "content_filter": "refusal"}
@@ -71,7 +72,7 @@ class MessagesReply:
         self._taken: set[str] | None = None
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
-        self._reading = ReplyReader("chat", provider)
+        self._reading = ReplyReader(CHAT, provider)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -111,7 +112,7 @@ class MessagesReply:
         turn = {name: _merged(pieces) for name, pieces in self._echoed.items()}
         calls = [block for block in self._blocks if block.kind == "tool_use"]
         echoed = {str(index): call.echoed for index, call in enumerate(calls) if call.echoed}
-        return echo.keep("chat", {"turn": turn, "calls": echoed}) if turn or echoed else None
+        return echo.keep(CHAT, {"turn": turn, "calls": echoed}) if turn or echoed else None
 
     def _usage(self) -> Json:
         tokens = self._reading.tokens(long=False)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from shared import wire
+from shared.dialects import CHAT
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.translate import echo, fit
+from workers.pipeline.translate.content import reminder
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _TOOL_KEYS = {"type", "name", "description", "input_schema", "cache_control"}
@@ -23,7 +25,7 @@ def convert(
     if system := request.fields.get("system"):
         with reading("system"):
             messages += system.derive(_system, rules)
-    states = echo.states(kept, "chat")
+    states = echo.states(kept, CHAT)
     held: tuple[Part, ...] = ()  # Nothing may come between calls and their results, which can span turns.
     calling = False
     try:
@@ -48,7 +50,7 @@ def convert(
     if request.get("tools"):
         fields["tools"], left_out = request.fields["tools"].derive(_tools, rules)
         dropped += left_out
-    return Request("chat", fields, (*messages, *held))
+    return Request(CHAT, fields, (*messages, *held))
 
 
 def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
@@ -94,11 +96,6 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> _Turn:
     speaks = parts or (turn.value["role"] == "user" and not results)
     rest = (Part({"role": role, "content": _content(parts, rules)}),) if speaks else ()
     return (tuple(results), rest, False, dropped)
-
-
-def reminder(part: Json) -> Json:
-    """System text in a user's turn. Many servers refuse a later system message, or move it up and lose the cache."""
-    return part | {"text": f"<system-reminder>\n{part['text']}\n</system-reminder>"} if "text" in part else part
 
 
 def _assistant(content: list[Json], rules: Rules, state: Json) -> Json:

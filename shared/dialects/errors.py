@@ -1,23 +1,9 @@
-"""The three wire formats, and how each words an error."""
+"""How each dialect words an error."""
 
 import math
-from typing import Literal
 
 from shared import sse, wire
-
-Dialect = Literal["messages", "chat", "responses"]
-
-ROUTES: dict[Dialect, str] = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
-VENDORS: dict[Dialect, str] = {"messages": "anthropic", "chat": "openai", "responses": "openai"}
-HISTORY_FIELDS: dict[Dialect, str] = {"messages": "messages", "chat": "messages", "responses": "input"}
-OUTPUT_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-
-_COMMENT = b": keep-alive\n\n"
-KEEP_ALIVES: dict[Dialect, bytes] = {
-    "messages": sse.named({"type": "ping"}).encode(),
-    "chat": _COMMENT,
-    "responses": _COMMENT,
-}
+from shared.dialects import MESSAGES, RESPONSES, Dialect
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -46,17 +32,17 @@ def status_of(error: wire.Json) -> int:
 
 def error_body(dialect: Dialect, status: int, message: str, code: str | None = None) -> wire.Json:
     kind = ERROR_TYPES.get(status) or ERROR_TYPES[400 if status < 500 else 500]
-    if dialect == "messages":
+    if dialect is MESSAGES:
         return {"type": "error", "error": {"type": kind, "message": message}}
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
 def error_event(dialect: Dialect, status: int, message: str, code: str | None = None) -> sse.Event:
     body = error_body(dialect, status, message, code)
-    if dialect == "responses":
+    if dialect is RESPONSES:
         # The event's own fields are flat, but the official SDK raises only on a nested `error`.
         return sse.named({"type": "error", "code": code or "server_error", "message": message, "param": None} | body)
-    return sse.named(body) if dialect == "messages" else sse.unnamed(body)
+    return sse.named(body) if dialect is MESSAGES else sse.unnamed(body)
 
 
 def error_message(body: bytes) -> str:

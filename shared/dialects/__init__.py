@@ -1,0 +1,124 @@
+"""The three wire formats, each as a row of facts."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from shared import sse
+from shared.dialects import call_ids
+from shared.wire import Json
+
+DialectName = Literal["messages", "chat", "responses"]
+OUTPUT_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+class BatchFormat(NamedTuple):
+    id_prefix: str
+    request_field: str  # Of an entry.
+
+
+ANTHROPIC_BATCHES = BatchFormat("msgbatch_", "params")
+OPENAI_BATCHES = BatchFormat("batch_", "body")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dialect:
+    """Hashed by identity, which makes it a cheap argument to `Part.derive`. Only `name` is ever stored."""
+
+    name: DialectName
+    route: str
+    vendor: str  # The preset that serves a model which the config does not list.
+    actions: tuple[str, ...]  # Further routes under `route`.
+    headers: Mapping[str, str]  # That a request must have.
+    batch_format: BatchFormat
+
+    # A request.
+    history_field: str
+    system_field: str  # Empty where the system prompt is a turn.
+    text_type: str  # Of a user's text part.
+    has_items: bool  # Calls, results and reasoning stand beside messages, and not in them.
+    tools_off: Json | str  # The `tool_choice` that allows no call.
+    call_ids: Callable[[Json], list[call_ids.IdPlace]]
+
+    # A reply. A path has dots between its steps.
+    cache_read_path: str
+    cache_write_path: str
+    input_includes_cache: bool
+    stop_paths: tuple[str, ...]  # Where it shows that it ends in a tool call.
+    deltas: re.Pattern[bytes]  # Runs of events that only add to its content: most of any stream.
+    ends_with_done: bool
+    keep_alive: bytes
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_NAMED_DELTAS = re.compile(rb"(?<![^\n])(?<![^\n]\n)((?:event: [\w.]+delta(?<!message_delta)\ndata: .*\n\n)+)")
+_CHUNKS = re.compile(rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *")).*\n\n)+)')
+_COMMENT = b": keep-alive\n\n"
+
+MESSAGES = Dialect(
+    name="messages",
+    route="/v1/messages",
+    vendor="anthropic",
+    actions=("count_tokens",),
+    headers={"anthropic-version": "2023-06-01"},
+    batch_format=ANTHROPIC_BATCHES,
+    history_field="messages",
+    system_field="system",
+    text_type="text",
+    has_items=False,
+    tools_off={"type": "none"},
+    call_ids=call_ids.in_messages,
+    cache_read_path="usage.cache_read_input_tokens",
+    cache_write_path="usage.cache_creation_input_tokens",
+    input_includes_cache=False,
+    stop_paths=("stop_reason", "delta.stop_reason"),
+    deltas=_NAMED_DELTAS,
+    ends_with_done=False,
+    keep_alive=sse.named({"type": "ping"}).encode(),
+)
+CHAT = Dialect(
+    name="chat",
+    route="/v1/chat/completions",
+    vendor="openai",
+    actions=(),
+    headers={},
+    batch_format=OPENAI_BATCHES,
+    history_field="messages",
+    system_field="",
+    text_type="text",
+    has_items=False,
+    tools_off="none",
+    call_ids=call_ids.in_chat,
+    cache_read_path="usage.prompt_tokens_details.cached_tokens",
+    cache_write_path="usage.prompt_tokens_details.cache_write_tokens",
+    input_includes_cache=True,
+    stop_paths=("choices.0.finish_reason",),
+    deltas=_CHUNKS,
+    ends_with_done=True,
+    keep_alive=_COMMENT,
+)
+RESPONSES = Dialect(
+    name="responses",
+    route="/v1/responses",
+    vendor="openai",
+    actions=("compact",),
+    headers={},
+    batch_format=OPENAI_BATCHES,
+    history_field="input",
+    system_field="instructions",
+    text_type="input_text",
+    has_items=True,
+    tools_off="none",
+    call_ids=call_ids.in_responses,
+    cache_read_path="usage.input_tokens_details.cached_tokens",
+    cache_write_path="usage.input_tokens_details.cache_write_tokens",
+    input_includes_cache=True,
+    stop_paths=("output.-1.type", "item.type"),
+    deltas=_NAMED_DELTAS,
+    ends_with_done=False,
+    keep_alive=_COMMENT,
+)
+DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in (MESSAGES, CHAT, RESPONSES)}

@@ -1,0 +1,34 @@
+"""Puts a gateway together, for a worker, its batches, a replay or a test."""
+
+import time
+from collections.abc import Callable
+
+from shared.config.savings import Level
+from shared.config.settings import Config
+from shared.redis.store import Store
+from workers.exchange import Sender
+from workers.gateway import Gateway
+from workers.keep_warm import KeepWarm
+from workers.prepare import Preparer
+from workers.recorder import Recorder
+from workers.state.budgets import Budgets
+from workers.state.conversations import Conversations
+from workers.state.ledger import Ledger
+from workers.state.meter import Meter
+from workers.targets.catalog import Catalog
+from workers.transports.http import HttpClient
+from workers.transports.keyed import KeyTransport
+
+
+def build_gateway(
+    config: Config, store: Store, meter: Meter, default_level: Level = "safe", clock: Callable[[], float] = time.time
+) -> Gateway:
+    """`clock` is the time by which caches expire. A replay brings its own."""
+    transport = KeyTransport(HttpClient(config.limits))
+    conversations = Conversations(config, store, clock)
+    ledger = Ledger(store, config.cache.ledger_seconds)
+    preparer = Preparer(config, Catalog(config, transport, clock), ledger, conversations, default_level, clock)
+    recorder = Recorder(Budgets(config, store, clock), conversations, meter)
+    keep_warm = KeepWarm(config, transport, recorder, conversations, clock)
+    sender = Sender(transport, recorder, conversations.prefixes, keep_warm, clock)
+    return Gateway(config, preparer, sender, conversations.cooldowns)

@@ -1,0 +1,41 @@
+"""The usage record of an attempt."""
+
+from shared.usage.record import Record
+from workers.pipeline.accounting.baseline import direct_tokens
+from workers.pipeline.accounting.explain import explain
+from workers.pipeline.accounting.outcome import Outcome
+
+
+def record_of(outcome: Outcome, record_id: str) -> Record:
+    call = outcome.call
+    plan = outcome.plan
+    reader = outcome.reader
+    tokens = outcome.tokens
+    cost = plan.target.cost(tokens)
+    baseline: float | None = 0
+    miss = None
+    if not reader.has_usage:
+        cost = baseline = 0.0 if outcome.was_refused else None  # It may have been billed.
+    elif not outcome.is_extra:
+        baseline = plan.target.cost(direct_tokens(call, plan, tokens))
+        miss = explain(call, plan, tokens) if reader.reports_cache else None
+    return Record(
+        id=record_id,
+        request_id=call.envelope.request_id,
+        at=outcome.began,
+        tenant=call.envelope.tenant,
+        conversation=call.conversation,
+        dialect=call.envelope.dialect.name,
+        shape=call.history.shape,
+        tool_count=len(call.history.tools),
+        model=call.history.request.get("model"),
+        provider=plan.target.provider.name,
+        target_model=plan.target.model,
+        outcome=outcome.kind,
+        status=outcome.status,
+        tokens=tokens,
+        reports_cache=reader.reports_cache or not reader.has_usage,
+        cost_usd=cost,
+        baseline_usd=None if cost is None else baseline,
+        miss=miss,
+    )

@@ -1,0 +1,44 @@
+"""What becomes of an attempt's outcome. Only `reserve` waits, so that a cancelled call is recorded too."""
+
+import secrets
+
+import msgspec
+
+from workers.pipeline.accounting.outcome import Outcome
+from workers.pipeline.accounting.record import record_of
+from workers.pipeline.cache.trail import Trail
+from workers.pipeline.call import Call
+from workers.pipeline.planning.plan import Plan
+from workers.state.budgets import Budgets, Hold
+from workers.state.conversations import Conversations
+from workers.state.meter import Meter
+
+
+class Recorder:
+    def __init__(self, budgets: Budgets, conversations: Conversations, meter: Meter) -> None:
+        self._budgets = budgets
+        self._conversations = conversations
+        self._meter = meter
+
+    async def reserve(self, call: Call, plan: Plan, output_tokens: int | None = None) -> Hold | None:
+        """Before the provider is called. Raises `Refusal` if the budget has no room."""
+        return await self._budgets.hold(call.envelope.tenant, plan, output_tokens)
+
+    def settle(self, outcome: Outcome, hold: Hold | None) -> None:
+        if hold:
+            self._budgets.settle(hold, outcome.plan.target.cost(outcome.billed_tokens) or 0)
+
+    def store(self, outcome: Outcome) -> Trail | None:
+        """Before the reply's last frame. None for an attempt that left nothing for the next call."""
+        if outcome.call.envelope.action or not (outcome.kind == "ok" or outcome.reader.has_usage):
+            return None
+        return self._conversations.save(outcome)
+
+    def meter(self, outcome: Outcome) -> None:
+        """After the reply's last frame."""
+        self._meter.add(record_of(outcome, secrets.token_hex(12)))
+
+    def record_ping(self, outcome: Outcome, hold: Hold | None) -> None:
+        record = record_of(outcome, secrets.token_hex(12))
+        self._meter.add(msgspec.structs.replace(record, shape="keep-warm"))
+        self._budgets.settle(hold, record.cost_usd or 0)

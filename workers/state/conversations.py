@@ -1,0 +1,94 @@
+"""What Redis knows of a conversation: loaded before a call, and saved before its reply ends."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from shared.config.settings import Config
+from shared.dialects import RESPONSES
+from shared.queue.protocol import Envelope
+from shared.redis.store import Store
+from workers.pipeline.accounting.outcome import Outcome
+from workers.pipeline.accounting.settle import cached_tokens, next_trail
+from workers.pipeline.cache.breakpoints import ESTIMATE_SLACK
+from workers.pipeline.cache.trail import Trail
+from workers.pipeline.call import Snapshot
+from workers.pipeline.history.chain import History
+from workers.pipeline.target import Target
+from workers.state.cooldowns import Cooldowns
+from workers.state.gap_log import GapLog
+from workers.state.prefixes import Prefixes
+from workers.state.saved_context import SavedContext
+from workers.state.trails import Trails
+
+RESTORE_HEADER = "x-kedge-restore-tools"
+
+
+class Conversations:
+    def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
+        self.trails = Trails(store, config.cache.ledger_seconds)
+        self.saved_context = SavedContext(store, config.cache.ledger_seconds)
+        self.gaps = GapLog(store, clock, fresh_seconds=config.shortest_ttl / 10)
+        self.prefixes = Prefixes(store, clock)
+        self.cooldowns = Cooldowns(store)
+
+    async def load(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
+        """A call that only counts tokens leaves the conversation waiting."""
+        tenant = envelope.tenant
+        moves_on = envelope.action != "count_tokens"
+        too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
+        if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
+            trail = None
+            heads = frozenset[str]()
+            cooling = await self.cooldowns.among(targets)
+        else:
+            trail, heads, cooling = await asyncio.gather(
+                self.trails.find(tenant, history, moves_on=moves_on),
+                self.prefixes.warm_heads(tenant, history, targets),
+                self.cooldowns.among(targets),
+            )
+        if trail and moves_on:
+            self.gaps.end(tenant, trail)
+        snapshot = Snapshot(trail=trail, gaps=await self.gaps.of(tenant), heads=heads, cooling=cooling)
+        return await self._with_rare_state(snapshot, envelope, history, targets)
+
+    def save(self, outcome: Outcome) -> Trail:
+        """Store what the client's next call depends on, which may come the moment that this one ends."""
+        call = outcome.call
+        plan = outcome.plan
+        tenant = call.envelope.tenant
+        trail = next_trail(outcome)
+        self.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
+        self.gaps.begin(tenant, trail)
+        self.saved_context.keep_tools(call, plan.target)
+        if cached_tokens(outcome):
+            self.prefixes.head_is_warm(tenant, plan, outcome.began)
+        if outcome.kept:
+            self.saved_context.keep_reasoning(call, plan.target, outcome.kept.identity, outcome.kept.reasoning)
+        is_stored = plan.request.dialect is RESPONSES and plan.request.get("store") is not False
+        if outcome.reader.id and (is_stored or plan.request.get("thread")):
+            self.saved_context.keep_origin(call, plan.target, outcome.reader.id)
+        return trail
+
+    async def _with_rare_state(
+        self, snapshot: Snapshot, envelope: Envelope, history: History, targets: Sequence[Target]
+    ) -> Snapshot:
+        """What only some kinds of call need, and the rest should not wait for."""
+        tenant = envelope.tenant
+        trail = snapshot.trail
+        if history.is_partial:
+            return replace(snapshot, origin=await self.saved_context.origin(tenant, history))
+        if envelope.action == "compact" or history.shape == "with-tools":
+            return snapshot
+        if trail:
+            has_dropped_tools = trail.toolset and trail.is_extended_by(history)
+            if has_dropped_tools and envelope.headers.get(RESTORE_HEADER) != "off":
+                return replace(snapshot, tools=await self.saved_context.tools(tenant, trail.toolset, targets))
+            return snapshot
+        provider = targets[0].provider
+        before_question = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
+        may_share_a_document = before_question >= provider.min_prefix_tokens / 2
+        if may_share_a_document and not envelope.action:
+            is_shared = await self.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
+            return replace(snapshot, is_shared=is_shared)
+        return snapshot
