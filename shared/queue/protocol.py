@@ -38,6 +38,9 @@ class Envelope(msgspec.Struct):
     action: str = ""  # "" for a model call; else "count_tokens", "compact" or "models".
     query: str = ""
     headers: dict[str, str] = {}
+    key: str = ""  # The id of the client key.
+    session: str = ""
+    tags: dict[str, str] = {}
 
     @property
     def dialect(self) -> Dialect:

@@ -61,3 +61,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None  # None where the price is unknown.
     baseline_usd: float | None  # The same call sent directly; 0 for a ping or retry that only Kedge would make.
     miss: Miss | None = None
+    price_is_estimated: bool = False  # It is that of another model of the family.
+    usage_is_estimated: bool = False  # The provider did not report all of it.
+    key: str = ""  # The id of the client key.
+    session: str = ""
+    tags: dict[str, str] = {}

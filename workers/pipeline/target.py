@@ -38,6 +38,7 @@ class Target:
     is_callers: bool  # The credential came with the call.
     tiers: tuple[tuple[int, Rates], ...]  # Rates for prompts above each size, rising. Empty if unknown.
     window: int | None
+    price_is_estimated: bool = False  # It is that of another model of the family.
 
     @property
     def name(self) -> str:

@@ -38,4 +38,8 @@ def record_of(outcome: Outcome, record_id: str) -> Record:
         cost_usd=cost,
         baseline_usd=None if cost is None else baseline,
         miss=miss,
+        price_is_estimated=plan.target.price_is_estimated,
+        key=call.envelope.key,
+        session=call.envelope.session,
+        tags=call.envelope.tags,
     )
