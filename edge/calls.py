@@ -8,7 +8,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import Counter
 
-from edge import rate
+from edge import labels, rate
 from edge.bodies import Bodies
 from edge.dispatch import Dispatcher, Pending
 from edge.relay import Relay
@@ -36,7 +36,10 @@ def envelope_of(request: web.Request, dialect: Dialect, action: str = "") -> Env
     }
     headers = {name: value for name, value in headers.items() if _may_leave(value)}
     query = "&".join(filter(_may_leave, request.rel_url.raw_query_string.split("&")))
-    return Envelope(request[REQUEST_ID], caller.tenant, dialect.name, action, query, headers)
+    envelope = Envelope(request[REQUEST_ID], caller.tenant, dialect.name, action, query, headers)
+    envelope.session = labels.session_of(headers)
+    envelope.tags = dict(labels.tags_of(request))
+    return envelope
 
 
 def _may_leave(text: str) -> bool:

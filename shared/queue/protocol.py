@@ -41,6 +41,10 @@ class Envelope(msgspec.Struct):
     key: str = ""  # The id of the client key.
     session: str = ""
     tags: dict[str, str] = {}
+    key_models: tuple[str, ...] = ("*",)  # The key's own limits, which hold beside its tenant's.
+    key_budget_usd: float | None = None
+    key_budget_period: str = "month"
+    trace: dict[str, str] = {}  # The W3C context of the span that the call belongs to.
 
     @property
     def dialect(self) -> Dialect:
@@ -104,7 +108,16 @@ class Metrics(Note):
     text: str
 
 
-AnyNote = Pull | Pieces | Started | Frame | Cancel | Alive | Gone | Scrape | Metrics
+class Reload(Note):
+    """To the fleet: read your config again."""
+
+
+class Reloaded(Note):
+    fault: str = ""  # Why the last good config stays.
+    needs_restart: list[str] = []
+
+
+AnyNote = Pull | Pieces | Started | Frame | Cancel | Alive | Gone | Scrape | Metrics | Reload | Reloaded
 
 
 def piece(body: bytes, index: int) -> bytes:

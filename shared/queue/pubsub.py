@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from redis.exceptions import RedisError
 
-from shared.queue.protocol import BEAT_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Scrape
+from shared.queue.protocol import BEAT_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Reload, Scrape
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.telemetry import metrics
@@ -32,6 +32,7 @@ class PubSub:
         self.on_note: Callable[[AnyNote], None] = lambda _: None
         self.on_gone: Callable[[str], None] = lambda _: None  # Given a receiver that a publish did not reach.
         self.on_lost: Callable[[], None] = lambda: None  # The subscription broke, so any note may have been missed.
+        self.on_reload: Callable[[Reload], None] = lambda _: None
         self._store = store
         self._outbox: dict[str, list[AnyNote]] = {}
         self._flushing: asyncio.TimerHandle | None = None
@@ -97,6 +98,8 @@ class PubSub:
     def _deliver(self, note: AnyNote) -> None:
         if isinstance(note, Scrape):
             self.send(note.sender, Metrics(note.call, self.name, metrics.exposition()))
+        elif isinstance(note, Reload):
+            self.on_reload(note)
         elif isinstance(note, Gone):
             self.on_gone(note.sender)
         else:

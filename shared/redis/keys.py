@@ -47,6 +47,11 @@ GAPS = TenantKey("gaps")  # A week's histogram of those that have.
 # Limits.
 RATE = TenantKey("rate")
 BUDGET = TenantKey("budget")
+BUDGET_ALERTS = f"{PREFIX}budget-alerts"  # Held by the one worker that is sending them.
+
+# Client keys that were made while running.
+CLIENT_KEYS = f"{PREFIX}client-keys"  # Hash, by id.
+CLIENT_KEYS_REVISION = f"{PREFIX}client-keys-revision"  # Changes with each of those.
 
 
 def cooldown(target: str) -> str:
