@@ -100,6 +100,8 @@ def _show(summary: Row) -> None:
             click.echo("Widen the terminal, or use --format csv, for more columns.")
     if unpriced := summary["total"]["unpriced_requests"]:
         click.echo(f"Requests with no known price, left out of the dollar figures: {unpriced:,}.")
+    if estimated := summary["total"].get("estimated_requests"):
+        click.echo(f"Requests whose price or usage is an estimate (~): {estimated:,}.")
     if summary["from"] < summary["retained_from"]:
         click.echo(printable(f"Nothing is kept from before {summary['retained_from']}."))
     if summary["behind_seconds"] > LATE_SECONDS:
@@ -127,4 +129,8 @@ def _figure(column: str, row: Row) -> str:
     if not column.endswith("_usd"):
         return f"{value:,}"
     dollars = f"{'-' if value < 0 else ''}${abs(value):,.{4 if 0 < abs(value) < 1 else 2}f}"
-    return f">{dollars}" if column == "cost_usd" and row["unpriced_requests"] else dollars
+    if column != "cost_usd":
+        return dollars
+    at_least = ">" if row["unpriced_requests"] else ""
+    about = "~" if row.get("estimated_requests") else ""
+    return at_least + about + dollars

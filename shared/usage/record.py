@@ -66,3 +66,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     key: str = ""  # The id of the client key.
     session: str = ""
     tags: dict[str, str] = {}
+    keep_warm_usd: float = 0  # What `cache.keep_warm` would have saved, where it is off. It can be negative.
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.price_is_estimated or self.usage_is_estimated

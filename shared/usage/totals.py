@@ -37,6 +37,7 @@ class Totals(msgspec.Struct, frozen=True, array_like=True, gc=False):
     miss_tokens: int = 0
     miss_cost: int = 0
     unpriced_misses: int = 0
+    estimated: int = 0  # Attempts whose price or usage was an estimate.
 
 
 def of_record(record: Record) -> Totals:
@@ -67,6 +68,7 @@ def of_record(record: Record) -> Totals:
         miss_tokens=miss.tokens if miss else 0,
         miss_cost=_nanos(miss.cost_usd) if miss else 0,
         unpriced_misses=int(miss is not None and miss.cost_usd is None),
+        estimated=int(record.is_estimated),
     )
 
 
@@ -113,6 +115,7 @@ def as_row(totals: Totals) -> Row:
         "unpriced_requests": totals.unpriced,
         "unreported_requests": totals.unreported,
         "last_at": timestamp(totals.last_at / 1000) if totals.requests else None,
+        "estimated_requests": totals.estimated,
     }
 
 

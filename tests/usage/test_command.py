@@ -25,6 +25,16 @@ async def test_the_table_shows_each_row_and_the_total(site):
     assert "no known price" in result.output
 
 
+async def test_a_cost_that_holds_an_estimate_is_marked(site):
+    both = record(price_is_estimated=True, usage_is_estimated=True)
+    await site.count(both, record(price_is_estimated=True), record(usage_is_estimated=True), record(shape="no-tools"))
+    output = (await run("--url", site.url)).output
+
+    assert (await site.rows())["with-tools"]["estimated_requests"] == 3
+    assert re.findall(r"~\S+\d", output) == ["~$0.3000", "~$0.4000"]
+    assert "is an estimate (~): 3." in output
+
+
 async def test_names_reach_the_terminal_as_plain_text(site):
     await site.count(record(model="[red]a[/b]:smile:\x1b[2J\x9b\u202e\n"))
 

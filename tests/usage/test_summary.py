@@ -44,6 +44,7 @@ async def test_a_row_holds_the_sums_of_its_attempts(site):
         "miss_cost_usd": 0.05,
         "unpriced_requests": 0,
         "unreported_requests": 0,
+        "estimated_requests": 0,
     }
     assert rows["keep-warm"]["savings_usd"] == -0.1
 
