@@ -42,7 +42,7 @@ Usage and cache hits: http://{address}/dashboard
     type=click.Path(file_okay=False, path_type=Path),
     default=data_folder.default_path,
     show_default="~/.local/share/kedge",
-    help="Where the private Redis's files and the generated secret are kept.",
+    help="Where the private Redis's files, the usage database and the generated secret are kept.",
 )
 @options.redis(help="Use this Redis instead of starting a private one.")
 def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: Path, redis_url: str | None) -> None:
@@ -58,6 +58,7 @@ def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: P
     with data_folder.claimed(data_dir) as folder:
         private = None if redis_url else PrivateRedis(installed_server(), folder.redis, folder.socket)
         env["KEDGE_SECRET"] = folder.secret
+        env["KEDGE_DATA_DIR"] = str(folder.redis.parent)  # The aggregator keeps its database there.
         if private:
             env["KEDGE_REDIS_URL"] = private.url
         supervisor = Supervisor(env)

@@ -70,6 +70,8 @@ def batch_part(tenant: str, part: str, name: str) -> str:
 
 # Usage.
 USAGE = f"{PREFIX}usage"  # Stream of usage records.
+UNSTORED = f"{PREFIX}usage-unstored"  # Stream of the records that are counted, and wait for the database.
+QUESTIONS = f"{PREFIX}usage-questions"  # Channel that aggregators with a database hear.
 ROLLUPS = f"{PREFIX}rollup:"  # Prefix of all that follow.
 ROLLUP_REVISION = f"{ROLLUPS}revision"  # Changes with every commit.
 COUNTED = f"{ROLLUPS}counted"  # Sorted set of the ids of recent records, by when they were counted.
