@@ -20,7 +20,7 @@ class History:
         self.shrunk = compress(result, self.sources, self.level, DEFAULT_READ_TOOLS)
         sent = self.shrunk.texts if self.shrunk else texts
         self.decoded = tuple(decode(text, call, self.sources) for text in sent)
-        self.sources.append(Source("result", call.call_id, call.tool, call.input, sent))
+        self.sources.append(Source("result", call.call_id, call.tool, call.input, sent, texts if self.shrunk else ()))
         return sent
 
     def run(self, text, tool="Bash", **arguments):

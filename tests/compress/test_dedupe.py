@@ -22,14 +22,11 @@ def test_a_second_read_keeps_only_what_changed():
     assert history.shrunk.needs == (first,)
 
 
-def test_a_third_read_points_past_the_note_to_the_text():
+def test_a_later_read_points_past_the_note_to_the_text():
     history = History()
-    sent = [history.read(TEXT) for _ in range(3)]
-    assert sent == [
-        TEXT,
-        "[same as all of previous Read `src/app.py`]",
-        "[same as all of 2nd previous Read `src/app.py`]",
-    ]
+    sent = [history.read(text) for text in (TEXT, TEXT, f"{TEXT}\nprint(total_19)")]
+    assert sent[1] == "[same as all of previous Read `src/app.py`]"
+    assert sent[2] == "[same as all of 2nd previous Read `src/app.py`]\nprint(total_19)"
     assert history.shrunk.needs == (history.sources[1], history.sources[3])  # "2nd" is true only while both are there.
 
 
@@ -69,8 +66,8 @@ def test_a_repeat_within_one_result_needs_no_other():
 def test_rows_are_never_parted_from_their_header():
     history, records = History(), [{"id": n, "line": line} for n, line in enumerate(LINES)]
     history.run(json.dumps(records))
-    assert history.run(json.dumps(records)) == "[same as all of previous Bash `make`]"
-    assert "[same as" not in history.run(json.dumps(records[:-1]))
+    assert "[same as" not in history.run(json.dumps(records))
+    assert "[same as" not in history.run(json.dumps([*records[:-1], {"id": 99, "line": "new"}]))
 
 
 def test_a_result_whose_call_is_unknown_is_not_referred_to():

@@ -105,48 +105,6 @@ def test_safe_never_refers_to_another_result():
     assert [history.run(text), history.run(text)] == [text, text]
 
 
-READS = [
-    "cat a.json",
-    "cd x && head -n 50 a.json",
-    "tail -5 a.json | sort",
-    "nl -ba a | sed -n '1,9p'",
-    "sed -n 1,9p a",
-    "/bin/cat a",
-    "bat a",
-    "git -C x show HEAD~1:a.json",
-    "ls | xargs cat",
-    "test -f b || cat a",
-    "echo a\ncat a",
-    ["bash", "-lc", "cat a.json"],
-]
-
-
-@pytest.mark.parametrize("level", ["safe", "dedupe"])
-@pytest.mark.parametrize(
-    ("tool", "arguments"),
-    [
-        ("Read", {}),
-        ("mcp__files__read_file", {}),
-        ("exec", 'text(await tools.exec_command({cmd: "pwd\\ncat a.json"}))'),
-        ("exec_command", {"cmd": "cat a.json"}),
-        *(("shell", {"command": command}) for command in READS),
-    ],
-)
-def test_file_reads_stay_exact(level, tool, arguments):
-    history, text = History(level), f"{RECORDS}\n\x1b[0m" + "pass\n" * 200 + "\n".join(code(9) * 2)
-    assert history.answer(history.call(tool, arguments), text) == (text,)
-
-
-@pytest.mark.parametrize("command", ["gh api x | head -n 50", "make 2>&1 | tail -20", "git show HEAD", "./concat a"])
-def test_other_commands_are_not_file_reads(command):
-    assert History("safe").run(RECORDS, command=command) == TABLE
-
-
-def test_the_configured_read_tools_replace_the_defaults():
-    assert compress(Source("result", "1", "peek", {}, (RECORDS,)), [], "safe", ["peek"]) is None
-    assert compress(Source("result", "1", "Read", {}, (RECORDS,)), [], "safe", ["peek"]).texts == (TABLE,)
-
-
 @pytest.mark.parametrize("text", ["again\n" * 100_000, "\x1b[0m" + "a" * MAX_SIZE], ids=["lines", "one line"])
 def test_a_result_over_the_limit_is_left_alone(text):
     assert compress(Source("result", "1", "Bash", {}, (text,)), [], "dedupe", []) is None

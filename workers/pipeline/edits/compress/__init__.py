@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .dedupe import dedupe
+from .latitude import Latitude, is_asked_again, latitude
 from .lines import clean_terminal, fold_paths, fold_repeats
 from .notes import NOTE, VERBATIM
 from .records import shrink_json
@@ -25,17 +26,21 @@ def compress(
     result: Source, earlier: Sequence[Source], level: Literal["safe", "dedupe"], read_tools: Collection[str]
 ) -> Shrunk | None:
     """Return what to send for a result, or None to send it as it came. `earlier` is oldest first."""
-    is_read = result.reads_file(read_tools)
-    if result.size > MAX_SIZE or (is_read and level == "safe"):
+    allowed = latitude(result, read_tools)
+    if result.size > MAX_SIZE or allowed is Latitude.NONE or (allowed is Latitude.FILE and level == "safe"):
         return None
-    texts = result.texts if is_read else tuple(map(clean_terminal, result.texts))
+    is_report = allowed is Latitude.REPORT
+    texts = tuple(map(clean_terminal, result.texts)) if is_report else result.texts
     if any(map(NOTE.search, texts)):
         return Shrunk(tuple(text and f"{VERBATIM}\n{text}" for text in result.texts), ())
-    if not is_read:
+    if is_report:
         texts = tuple(fold_paths(fold_repeats(shrink_json(text))) for text in texts)
+    elif allowed is Latitude.MATCHES:
+        texts = tuple(fold_paths(text, of_matches=True) for text in texts)
     needs: tuple[Source, ...] = ()
     if level == "dedupe":
-        texts, needs = dedupe(texts, result.call_id, earlier, within=not is_read)
+        seen = [source for source in earlier if not source.is_scripted]
+        texts, needs = dedupe(texts, result.call_id, seen, within=is_report)
     # Providers refuse a blank text block.
     texts = tuple(text if text.strip() else original for text, original in zip(texts, result.texts, strict=True))
-    return Shrunk(texts, needs) if texts != result.texts else None
+    return None if texts == result.texts or is_asked_again(result, earlier) else Shrunk(texts, needs)

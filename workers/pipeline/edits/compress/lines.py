@@ -1,6 +1,7 @@
 """Edits to terminal output: escapes, progress lines, repeated lines and repeated paths."""
 
 import re
+from collections.abc import Callable
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _PATH = re.compile(
 )
 _CUT = re.compile(r"/(?![^\[]*\])|::?|[\]|] |$")
 _MESSAGE = re.compile(r"[\d(),:]++(?<=:)( .{20,})")  # What a compiler or linter says after a line and column.
+_OWN_PATH = re.compile(r"[\w.@~/-]+:?")
 _MAX_CUTS = 8
 _NOTE_TOKENS = 18
 
@@ -61,9 +63,10 @@ def fold_repeats(text: str) -> str:
     return "\n".join(out)
 
 
-def fold_paths(text: str) -> str:
+def fold_paths(text: str, *, of_matches: bool = False) -> str:
+    """In a search's matches, whatever follows a line's own path is a file's text, and stays."""
     lines = text.split("\n")
-    best = _best_folds(lines)
+    best = _best_folds(lines, _folders if of_matches else _ends)
     out = []
     end = len(lines)
     while end:
@@ -76,7 +79,7 @@ def fold_paths(text: str) -> str:
     return "\n".join(reversed(out))
 
 
-def _best_folds(lines: list[str]) -> list[Fold]:
+def _best_folds(lines: list[str], ends_of: Callable[[str], list[tuple[str, str]]]) -> list[Fold]:
     """For each count of lines, the last fold in the cheapest way to write that many."""
     best = [Fold(0, 0)]
     running: dict[tuple[str, str], tuple[int, int, int]] = {}
@@ -84,7 +87,7 @@ def _best_folds(lines: list[str]) -> list[Fold]:
         choice = Fold(best[i].saved, i)
         before = running
         running = {}
-        for ends in _ends(line):
+        for ends in ends_of(line):
             if ends in before:
                 each, saved, start = before[ends]
             elif following.startswith(ends[0]) and following.endswith(ends[1]):
@@ -99,6 +102,10 @@ def _best_folds(lines: list[str]) -> list[Fold]:
                 choice = Fold(saved + each, start, *ends)
         best.append(choice)
     return best
+
+
+def _folders(line: str) -> list[tuple[str, str]]:
+    return [(prefix, "") for prefix, suffix in _ends(line) if not suffix and _OWN_PATH.fullmatch(prefix)]
 
 
 def _ends(line: str) -> list[tuple[str, str]]:

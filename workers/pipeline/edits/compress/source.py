@@ -1,7 +1,7 @@
 """Text that the model has been sent: how a note names it, and its lines apart from their numbers."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -12,13 +12,6 @@ from .notes import excerpt
 from .passages import Places, add_places, line_keys, passages
 
 _PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path")
-# After a pipe and with no file to open, these print another command's output.
-_FILTER = re.compile(r"(?<!\|)\| *+(?:head|tail|cat|nl)(?: ++[-+\d][\w+-]*+)*+ *+(?=$|[\n|;&)\"'])")
-_PRINTS_FILE = re.compile(
-    r"(?:(?<![\w.-])|(?<=\\n))(?:(?:cat|head|tail|nl|tac|bat|batcat|less|more|sed|awk|Get-Content)[ \t]++(?!>|<<|-i)"
-    r"|git [^\n;|&]{0,200}?(?:cat-file|show [^\n;|&:]{0,200}+:)|xargs [^\n;|&]{0,40}?cat\b)"
-)
-_MAX_COMMAND = 20_000  # A longer one is not searched, but taken to print a file.
 _CD = re.compile(r"^cd \S+ && ")
 
 
@@ -31,15 +24,12 @@ class Source:
     tool: str  # Empty if the call is not in the history.
     input: Any  # The call's parsed JSON input, or a str for freeform tools; set on both kinds.
     texts: tuple[str, ...]  # A result's text parts as sent; () for an input.
-
-    def reads_file(self, read_tools: Collection[str]) -> bool:
-        if self.tool in read_tools or self.tool.rpartition("__")[2] in read_tools:  # MCP: mcp__server__tool.
-            return True
-        command = self._command
-        return len(command) > _MAX_COMMAND or bool(_PRINTS_FILE.search(_FILTER.sub("", command)))
+    original: tuple[str, ...] = ()  # As they came, if they were edited.
+    is_error: bool = False
+    is_scripted: bool = False  # A program at the provider made the call and reads the result. The model sees neither.
 
     @property
-    def _command(self) -> str:
+    def command(self) -> str:
         value = self.input
         if isinstance(value, dict):
             value = value.get("command") or value.get("cmd") or value.get("commands")
@@ -54,7 +44,7 @@ class Source:
         if path and "pattern" not in fields:
             subject = "/".join(path.split("/")[-2:])
         else:
-            subject = _CD.sub("", self._command) or (wire.dumps_text(self.input) if self.input else "")
+            subject = _CD.sub("", self.command) or (wire.dumps_text(self.input) if self.input else "")
         return f"{self.tool} `{excerpt(subject, 28, 14)}`" if subject else self.tool
 
     @cached_property
@@ -74,6 +64,10 @@ class Source:
         return frozenset().union(*(line_keys(text.split("\n")) for _, text in self.parts))
 
     @cached_property
+    def original_keys(self) -> frozenset[int]:
+        return frozenset().union(*(line_keys(text.split("\n")) for text in self.original))
+
+    @cached_property
     def places(self) -> Places:
         """Where each line is. Built only for a source that shares lines with a later result."""
         found: Places = {}
@@ -81,6 +75,16 @@ class Source:
             for passage in passages(text.split("\n"), part):
                 add_places(found, passage)
         return found
+
+
+def is_error(result: wire.Json) -> bool:
+    return bool(result.get("is_error")) or result.get("status") in ("failed", "incomplete")
+
+
+def is_scripted(block: wire.Json) -> bool:
+    """Of a call or a result."""
+    caller = block.get("caller")
+    return isinstance(caller, dict) and caller.get("type") != "direct"
 
 
 def _strings(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:

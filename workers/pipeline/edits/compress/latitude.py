@@ -1,0 +1,76 @@
+"""How far a result may be changed. Unless there is a reason to think that it holds no file, an edit must match it."""
+
+import re
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+
+from shared.wire import Json
+
+from .notes import NOTE
+from .shell import only_reports
+from .source import Source
+
+RECENT_RESULTS = 6  # A note in one of these was "just" given.
+OPENING = 300  # Characters, in which a result says that it is an error or a refusal.
+
+# Chat and Responses have no flag for these, and not every Messages client sets it.
+_ERROR = re.compile(
+    r'\s*(?:<tool_use_error>|\{\s*"errors?"\s*:\s*+(?!null|false|\[\]|"")|(?:tool |mcp )?(?:\w*error|failed)\b)',
+    re.IGNORECASE,
+)
+_REFUSAL = re.compile(
+    r"\buser (?:has )?(?:doesn.t want|does not want|rejected|refused|denied|declined|cancell?ed|aborted|interrupted)"
+    r"|\b(?:rejected|refused|denied|declined|cancell?ed|aborted|interrupted) by (?:the )?user"
+    r"|\bpermission to use .{0,100} denied",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_RUNNERS = {"bash", "sh", "shell", "powershell", "terminal", "command", "cmd", "exec", "stdin", "repl", "python"}
+_CODE = {"code", "script", "program", "chars", "keystrokes"}
+_FILES = {"file", "files", "filename", "filepath", "blob", "cat", "notebook", "resource"}
+_READING = {"read", "load", "open", "view", "show", "print", "get", "fetch"}  # With a path, which may be a URL's.
+_FILE_NAME = re.compile(r"(?:file:|[^\s@]*/)?[\w.-]*\.[a-z]{1,5}")
+
+
+class Latitude(Enum):
+    NONE = auto()  # An error, a refusal, or the input of a program.
+    FILE = auto()  # It may hold a file: it stays exact, but for notes on lines that were seen before.
+    MATCHES = auto()  # Lines of files, each after its path: only the paths may change.
+    REPORT = auto()  # The tool's own words.
+
+
+def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
+    opening = "".join(text[:OPENING] for text in result.texts[:1])
+    if result.is_error or result.is_scripted or _ERROR.match(opening) or _REFUSAL.search(opening):
+        return Latitude.NONE
+    tool = result.tool.rpartition("__")[2]  # MCP: mcp__server__tool.
+    if not tool or tool in read_tools or result.tool in read_tools:
+        return Latitude.FILE
+    if result.command:
+        return Latitude.REPORT if only_reports(result.command) else Latitude.FILE
+    fields = result.input if isinstance(result.input, dict) else {}
+    if "pattern" in fields:
+        return Latitude.MATCHES
+    return Latitude.FILE if _may_open_a_file(tool, fields) else Latitude.REPORT
+
+
+def _may_open_a_file(tool: str, fields: Json) -> bool:
+    words = {word.lower() for word in _WORD.findall(" ".join([tool, *fields]))}
+    if words & (_RUNNERS | _CODE | _FILES) or (words & {"path", "paths"} and words & _READING):
+        return True
+    return any(isinstance(v, str) and len(v) < OPENING and _FILE_NAME.fullmatch(v) for v in fields.values())
+
+
+def is_asked_again(result: Source, earlier: Sequence[Source]) -> bool:
+    """Whether the model has come back, by any tool, for text that it was just given a note for."""
+    results = [source for source in earlier if source.kind == "result"]
+    same_call = [source for source in results if source.tool == result.tool and source.input == result.input]
+    return any(_withheld(source, result) for source in results[-RECENT_RESULTS:] + same_call[-1:])
+
+
+def _withheld(source: Source, result: Source) -> bool:
+    if not source.original or not any(map(NOTE.search, source.texts)):
+        return False
+    if source.original == result.texts:
+        return True
+    return result.keys <= source.original_keys and not result.keys <= source.keys
