@@ -89,7 +89,7 @@ def server(role, port, *arguments):
 
 def _step(draw, number):
     """A tool call and its result, of about 3.7 KB: a file read, or a listing in indented JSON."""
-    call = {"type": "tool_use", "id": f"toolu_{number}", "name": "query", "input": {"file_path": f"src/{number}.py"}}
+    call = {"type": "tool_use", "id": f"toolu_{number}", "name": "query", "input": {"page": number}}
     if number % 3:
         call["name"] = "Read"
         output = "\n".join(f"{line:6}\t    {' '.join(draw.choices(WORDS, k=7))}" for line in range(1, 66))

@@ -12,6 +12,7 @@ from shared.config.savings import Level
 from shared.wire import Json
 from workers.pipeline.edits.compress import Shrunk, Source, compress
 from workers.pipeline.edits.compress.notes import tokens
+from workers.pipeline.edits.compress.source import is_error, is_scripted
 from workers.pipeline.history.blocks import TEXT_TYPES, Block, call_id, result_field
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Part, Request
@@ -144,18 +145,30 @@ def _call_source(part: Part, digest: bytes) -> tuple[Source, str]:
             given = wire.loads(arguments)
         except (ValueError, RecursionError):
             given = arguments
-    source = Source("input", call_id(call), str(inner.get("name") or call.get("type")), given, ())
+    tool = str(inner.get("name") or call.get("type"))
+    source = Source("input", call_id(call), tool, given, (), is_scripted=is_scripted(call))
     return source, xxh3_64_hexdigest(digest)
 
 
 def _result_source(part: Part, digest: bytes, call: Source | None, entry: Entry) -> tuple[Source, str]:
-    content = (_with_texts(part.value, wire.loads(entry)["texts"]) if entry else part.value).get(
-        result_field(part.value)
+    result = part.value
+    source = Source(
+        kind="result",
+        call_id=call_id(result),
+        tool=call.tool if call else "",
+        input=call and call.input,
+        texts=tuple(wire.loads(entry)["texts"]) if entry else _texts(result),
+        original=_texts(result) if entry else (),
+        is_error=is_error(result),
+        is_scripted=is_scripted(result) or bool(call and call.is_scripted),
     )
-    parts = content if isinstance(content, list) else ()
-    texts = (content,) if isinstance(content, str) else tuple(item["text"] for item in parts if _is_text(item))
-    source = Source("result", call_id(part.value), call.tool if call else "", call and call.input, texts)
     return source, xxh3_64_hexdigest(digest + entry)
+
+
+def _texts(result: Json) -> tuple[str, ...]:
+    content = result.get(result_field(result))
+    parts = content if isinstance(content, list) else ()
+    return (content,) if isinstance(content, str) else tuple(item["text"] for item in parts if _is_text(item))
 
 
 def _is_text(item: Any) -> bool:
