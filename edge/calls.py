@@ -97,7 +97,7 @@ class Calls:
     async def _model(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         config = self._process.config
-        if name not in config.models or not config.tenant(request[CALLER].tenant).allows(name):
+        if not config.model(name) or not config.tenant(request[CALLER].tenant).allows(name):
             raise Refusal(404, "Kedge describes only the models that its config lists for you.")
         return web.json_response(_model_entry(name))
 

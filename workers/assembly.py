@@ -7,6 +7,7 @@ from shared.config.savings import Level
 from shared.config.settings import Config
 from shared.redis.store import Store
 from workers.exchange import Sender
+from workers.failover import Failover
 from workers.gateway import Gateway
 from workers.keep_warm import KeepWarm
 from workers.prepare import Preparer
@@ -30,5 +31,5 @@ def build_gateway(
     preparer = Preparer(config, Catalog(config, transport, clock), ledger, conversations, default_level, clock)
     recorder = Recorder(Budgets(config, store, clock), conversations, meter)
     keep_warm = KeepWarm(config, transport, recorder, conversations, clock)
-    sender = Sender(transport, recorder, conversations.prefixes, keep_warm, clock)
-    return Gateway(config, preparer, sender, conversations.cooldowns)
+    sender = Sender(transport, recorder, conversations.prefixes, conversations.headroom, keep_warm, clock)
+    return Gateway(config, preparer, sender, Failover(config.failover, conversations.cooldowns))

@@ -17,6 +17,7 @@ from workers.pipeline.rewrite import Rewriter
 from workers.recorder import Recorder
 from workers.sink import Sink
 from workers.state.budgets import Hold
+from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
 from workers.transports import Outgoing, Response, Transport
 from workers.transports.failure import Failure
@@ -42,6 +43,7 @@ class Sender:
     transport: Transport
     recorder: Recorder
     prefixes: Prefixes
+    headroom: Headroom
     keep_warm: KeepWarm
     clock: Callable[[], float]
 
@@ -96,6 +98,7 @@ class Exchange:
 
     async def _relay(self, response: Response) -> None:
         self._status = response.status
+        self._sender.headroom.note(self._plan.target, response.headers)
         ending = await self._read(response)
         trail = self._conclude("failed" if self._reader.error or self._rewriter.failed else "ok")
         await self._send(ending, last=True)

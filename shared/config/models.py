@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-)
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_validator
 
 from shared.config.section import Section
+
+Routing = Literal["ordered", "least-cost", "spread"]
+ASKED_NAME = "{model}"
+_CLIENTS_FIELDS = frozenset({"model", "messages", "input", "system", "instructions", "tools", "stream"})
 
 
 class Price(Section):
@@ -23,11 +23,19 @@ class Price(Section):
 
 class Target(Section):
     provider: str
-    model: str = Field(min_length=1)
+    model: str = Field(min_length=1)  # `{model}` stands for the name that was asked.
     price: Price | None = None
     context_window: PositiveInt | None = None
+    body: dict[str, JsonValue] = Field({})  # Set on every call, over the client's own.
+
+    @field_validator("body")
+    @classmethod
+    def _leave_the_prompt(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := sorted(body.keys() & _CLIENTS_FIELDS):
+            raise ValueError(f"a target's body cannot set {taken[0]}, which is the client's")
+        return body
 
 
 class Model(Section):
-    routing: Literal["ordered", "least-cost"] = "ordered"
+    routing: Routing = "ordered"
     targets: tuple[Target, ...] = Field(min_length=1)

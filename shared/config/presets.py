@@ -14,6 +14,7 @@ _MESSAGES_COMPATIBLE = {
     "dialects": {"messages": "/v1/messages"},
     "auth": "x-api-key",
     "markers": {"messages": "cache_control"},
+    "cache_read_multiplier": 0.1,
     "thinking": "budget",
 }
 
@@ -26,6 +27,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "auth": "x-api-key",
         "batch": "provider",
         "price_source": "anthropic",
+        "cache_read_multiplier": 0.1,
         "markers": {"messages": "cache_control"},
         "long_cache_ttl_seconds": 3600,
         "takes_attribution": True,
@@ -54,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dialects": _OPENAI,
         "batch": "provider",
         "price_source": "openai",
+        "cache_read_multiplier": 0.1,
         "automatic_cache": True,
         "affinity_field": "prompt_cache_key",
         "call_ids": {"chat": r".{1,40}", "responses": r".{1,64}"},
@@ -71,6 +74,8 @@ PRESETS: dict[str, dict[str, Any]] = {
                 "markers": {"chat": "prompt_cache_breakpoint", "responses": "prompt_cache_breakpoint"},
                 "cache_ttl_seconds": 1800,
                 "long_cache_ttl_seconds": 43200,
+                "cache_write_multiplier": 1.25,
+                "long_cache_write_multiplier": 2.5,
                 "prewarms": True,
             },
         },
@@ -79,6 +84,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "base_url": "https://api.fireworks.ai/inference/v1",
         "dialects": _OPENAI,
         "price_source": "fireworks",
+        "cache_read_multiplier": 0.5,
         "automatic_cache": True,
         "affinity_header": "x-session-affinity",
         "lacks": ["documents"],
@@ -88,6 +94,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "qwen": {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "cache_read_multiplier": 0.2,
         "automatic_cache": True,
         "cache_write_fields": ["usage.prompt_tokens_details.cache_creation_input_tokens"],
         "lacks": ["documents"],
@@ -96,6 +103,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gemini": {
         "base_url": "https://generativelanguage.googleapis.com/v1beta/openai",
         "price_source": "google",
+        "cache_read_multiplier": 0.1,
         "automatic_cache": True,
         "min_prefix_tokens": 4096,
         "lacks": ["documents"],
@@ -108,6 +116,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "base_url": "https://api.minimax.io/anthropic",
         "price_source": "minimax",
+        "cache_read_multiplier": 0.2,
         "automatic_cache": True,
         "min_prefix_tokens": 512,
         "foreign_signatures": r"[A-Za-z0-9+/=]{100,}|[0-9a-f-]{36}",  # Anthropic's, DeepSeek's.
@@ -117,6 +126,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "price_source": "deepseek",
+        "cache_read_multiplier": 0.03,
         "automatic_cache": True,
         "min_prefix_tokens": 64,
         "cache_ttl_seconds": 3600,
@@ -138,6 +148,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             r"^~?anthropic/": {
                 "markers": {"messages": "cache_control", "chat": "cache_control"},
                 "automatic_cache": False,
+                "cache_read_multiplier": 0.1,
                 "long_cache_ttl_seconds": 3600,
                 "tool_choice_breaks_cache": True,
             },

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
 
 from shared.config.section import Section
 from shared.dialects import DialectName
@@ -26,6 +26,9 @@ class Provider(Section):
     headers: dict[str, str] = Field({})
     batch: Literal["provider", "fleet"] = "fleet"
     price_source: str | None = None  # Its id in genai-prices.
+    cache_read_multiplier: NonNegativeFloat = 1  # Of the input price, where a price leaves the cache out.
+    cache_write_multiplier: PositiveFloat | None = None  # 1.25 if it caches only at markers, and else 1.
+    long_cache_write_multiplier: PositiveFloat = 2
     context_window: PositiveInt | None = None  # Where genai-prices has none, or a wrong one.
 
     # Its cache. Taking markers and caching automatically are separate facts, and neither follows from the dialect.

@@ -14,7 +14,8 @@ from pydantic import (
 )
 
 from shared.config.limits import Batches, Failover, Limits
-from shared.config.models import Model
+from shared.config.models import Model, Price
+from shared.config.patterns import best_match
 from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.savings import Cache, Compression
@@ -40,6 +41,7 @@ class Config(Section):
     batches: Batches = Batches()
     providers: dict[Name, Provider] = Field({}, validate_default=True)
     models: dict[str, Model] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)  # By `MODEL` or `PROVIDER/MODEL`.
     tenants: dict[Name, Tenant] = Field(default_factory=dict)
 
     @field_validator("providers", mode="before")
@@ -76,6 +78,13 @@ class Config(Section):
     @property
     def shortest_ttl(self) -> float:
         return min(provider.cache_ttl_seconds for provider in self.providers.values())
+
+    def model(self, name: str) -> Model | None:
+        return best_match(self.models, name)
+
+    def price(self, provider: str, model: str) -> Price | None:
+        own = {key: price for key, price in self.prices.items() if key.startswith(f"{provider}/")}
+        return best_match(own, f"{provider}/{model}") or best_match(self.prices, model)
 
     def tenant(self, name: str) -> Tenant:
         return self.tenants.get(name, _ANYONE)

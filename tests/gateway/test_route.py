@@ -12,7 +12,7 @@ from tests.gateway.talk import CLAUDE, Talk, table, words
 from workers import prepare
 from workers.pipeline.edits.anchor import Known, Policy, anchor
 from workers.pipeline.history.request import Request
-from workers.pipeline.planning import headers as address
+from workers.pipeline.planning.headers import forwarded_query
 from workers.transports.failure import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})
@@ -249,13 +249,13 @@ async def test_a_callers_query_reaches_only_its_own_vendor(bench):
     bench.worker(routes(targets=[CHEAP]))
     envelope = Envelope("r", "default", "chat", query="beta=true&key=secret")
 
-    urls = [
-        address.url(envelope, target, "chat")
+    queries = [
+        forwarded_query(envelope, target, CHAT)
         for model in ("gpt-5.5", "agent")
         for target in bench.workers[0].preparer.catalog.targets(envelope, Request.of(CHAT, {"model": model}))
     ]
 
-    assert [url.partition("?")[2] for url in urls] == ["beta=true&key=secret", "beta=true"]
+    assert queries == ["beta=true&key=secret", "beta=true"]
 
 
 async def test_calls_that_share_a_large_head_share_a_shard_but_not_a_conversation(bench):

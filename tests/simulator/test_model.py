@@ -47,7 +47,7 @@ MARKED = ask(user(text(LONG, SHORT_TTL)))
 
 
 def test_the_model_loads_no_network_library():
-    check = "import sys, shared.simulator; sys.exit(bool({'aiohttp', 'asyncio'} & set(sys.modules)))"
+    check = "import sys, kedge.simulator; sys.exit(bool({'aiohttp', 'asyncio'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], cwd=Path(__file__).parents[2], env={}).returncode == 0
 
 

@@ -1,7 +1,7 @@
 """A call, with all that the worker loaded for it: what the stages after the anchor work from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shared.queue.protocol import Envelope
 from workers.pipeline.cache.gaps import Gaps
@@ -9,7 +9,7 @@ from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.trail import Origin, Trail, Warmth
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
-from workers.pipeline.target import USUAL_RATIOS, Target
+from workers.pipeline.target import USUAL_RATIOS, Room, Target
 
 SHARED_HEAD_TOKENS = 1024
 
@@ -21,10 +21,11 @@ class Snapshot:
     trail: Trail | None  # Of the call before this one.
     gaps: Gaps
     heads: frozenset[str]  # Targets on which another conversation has warmed the tools and system prompt.
-    cooling: frozenset[str]  # Targets that have just failed.
+    cooling: frozenset[str]  # The lanes of targets that have just failed.
     is_shared: bool = False  # A recent call had the same history up to the last block.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
     origin: Origin | None = None  # Of the reply that this request names.
+    rooms: Mapping[str, Room] = field(default_factory=dict)  # Of a pool's targets.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Part
+from workers.pipeline.spread import spread
 from workers.pipeline.target import Target
 
 FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.
@@ -31,18 +32,30 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
             targets,
             key=lambda t: (dialect.name not in t.provider.dialects, t.id != last, t.id not in call.snapshot.heads),
         )
-        return [Candidate(holder, "provider-state")]
+        lanes = [target for target in targets if target.id == holder.id]
+        lanes.sort(key=lambda target: target.lane in call.snapshot.cooling)
+        return [Candidate(target, "provider-state") for target in lanes]
     ranked = list(targets)
     if routing == "least-cost":
         costs = {target: expected_cost(call, target) for target in targets}
         # Equal costs keep a conversation where it is: two credentials of one provider are two caches.
         ranked.sort(key=lambda target: (costs[target], target.id != last))
+    elif routing == "spread":
+        ranked = spread(targets, call.snapshot.rooms, call.tokens, call.conversation)
+        ranked.sort(key=lambda target: not (target.id == last and _is_worth_staying(call, target)))
     fitting = [target for target in ranked if call.tokens <= (target.window or math.inf)]
     # Where none fits, the largest gets to say so in its own words.
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
-    first, *rest = sorted(fitting, key=lambda target: target.id in call.snapshot.cooling)
+    first, *rest = sorted(fitting, key=lambda target: target.lane in call.snapshot.cooling)
     reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
     return [Candidate(first, reason), *(Candidate(target, "failover") for target in rest)]
+
+
+def _is_worth_staying(call: Call, target: Target) -> bool:
+    """A conversation leaves its target in a pool only once its cache has gone and the target is full."""
+    room = call.snapshot.rooms.get(target.id)
+    is_warm = call.trail and call.warmth(target, call.trail.toolset)
+    return bool(is_warm) or not room or room.calls(call.tokens) >= 1
 
 
 def none_fits(reasons: list[str]) -> Refusal:

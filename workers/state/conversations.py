@@ -17,6 +17,7 @@ from workers.pipeline.history.chain import History
 from workers.pipeline.target import Target
 from workers.state.cooldowns import Cooldowns
 from workers.state.gap_log import GapLog
+from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
 from workers.state.saved_context import SavedContext
 from workers.state.trails import Trails
@@ -31,6 +32,7 @@ class Conversations:
         self.gaps = GapLog(store, clock, fresh_seconds=config.shortest_ttl / 10)
         self.prefixes = Prefixes(store, clock)
         self.cooldowns = Cooldowns(store)
+        self.headroom = Headroom(store)
 
     async def load(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
         """A call that only counts tokens leaves the conversation waiting."""
@@ -40,12 +42,12 @@ class Conversations:
         if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
             trail = None
             heads = frozenset[str]()
-            cooling = await self.cooldowns.among(targets)
+            cooling = await self.cooldowns.among(tenant, targets)
         else:
             trail, heads, cooling = await asyncio.gather(
                 self.trails.find(tenant, history, moves_on=moves_on),
                 self.prefixes.warm_heads(tenant, history, targets),
-                self.cooldowns.among(targets),
+                self.cooldowns.among(tenant, targets),
             )
         if trail and moves_on:
             self.gaps.end(tenant, trail)
@@ -76,6 +78,8 @@ class Conversations:
         """What only some kinds of call need, and the rest should not wait for."""
         tenant = envelope.tenant
         trail = snapshot.trail
+        if targets[0].is_pooled:
+            snapshot = replace(snapshot, rooms=await self.headroom.of(targets))
         if history.is_partial:
             return replace(snapshot, origin=await self.saved_context.origin(tenant, history))
         if envelope.action == "compact" or history.shape == "with-tools":

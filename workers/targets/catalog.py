@@ -1,9 +1,12 @@
 """From the model that a call names to the targets that may serve it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from shared.config import models, settings
+from shared.config.models import ASKED_NAME, Routing
 from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.settings import Config
@@ -12,12 +15,23 @@ from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target, digest_of
-from workers.targets import prices
+from workers.targets import prices, published
 from workers.transports import Transport
 
 PRICE_SECONDS = 1800  # Some prices change with the time of day.
 
 Credential = tuple[tuple[str, str], ...]
+
+
+class _Ask(NamedTuple):
+    """All that a call's targets depend on."""
+
+    name: str
+    dialect: Dialect
+    credential: Credential  # The caller's.
+    context: published.Context
+    in_batch: bool
+    at: float
 
 
 class Catalog:
@@ -27,10 +41,11 @@ class Catalog:
         self._clock = clock
         self._targets = lru_cache(256)(self._build)
         # The price list loads on first use, which should not be a caller's.
-        prices.published(config.providers["anthropic"], "claude-sonnet-4-6", (), clock())
+        published.listing("anthropic", "claude-sonnet-4-6", (), clock())
 
-    def routing(self, name: str) -> str:
-        return self._config.models[name].routing if name in self._config.models else "ordered"
+    def routing(self, name: str) -> Routing:
+        model = self._config.model(name)
+        return model.routing if model else "ordered"
 
     def targets(self, envelope: Envelope, request: Request, *, in_batch: bool = False) -> tuple[Target, ...]:
         """`in_batch` gives the prices of a provider's own batch API."""
@@ -38,36 +53,54 @@ class Catalog:
         if name and not self._config.tenant(envelope.tenant).allows(name):
             raise Refusal(403, f"Tenant {envelope.tenant} may not use the model {name}. GET /v1/models lists its own.")
         given = tuple((key, envelope.headers[key]) for key in ("x-api-key", "authorization") if key in envelope.headers)
-        context = tuple(
-            (key, value[:32]) for key in ("service_tier", "speed") if isinstance(value := request.get(key), str)
-        )
-        context += (prices.BATCH,) * in_batch
-        return self._targets(name, envelope.dialect, given, context, self._clock() // PRICE_SECONDS * PRICE_SECONDS)
+        at = self._clock() // PRICE_SECONDS * PRICE_SECONDS
+        return self._targets(_Ask(name, envelope.dialect, given, _price_context(request.get), in_batch, at))
 
-    def _build(
-        self, name: str, dialect: Dialect, given: Credential, context: prices.Context, at: float
-    ) -> tuple[Target, ...]:
-        unlisted = [models.Target.model_construct(provider=dialect.vendor, model=name)]
-        targets = []
-        for listed in self._config.models[name].targets if name in self._config.models else unlisted:
-            provider = self._config.providers[listed.provider].for_model(listed.model)
-            is_callers = not settings.key_of(provider) and _is_vendor(provider, dialect)
-            credential = given if is_callers else _configured_credential(provider)
-            terms = tuple(term for term in context if term != prices.BATCH or provider.batch == "provider")
-            tiers, window = prices.published(provider, listed.model, terms, at)
-            account = self._transport.account(provider, dict(credential))
-            target = Target(
-                id=digest_of(account, listed.model),
-                provider=provider,
-                model=listed.model,
-                account=account,
-                credential=dict(credential),
-                is_callers=is_callers,
-                tiers=prices.configured(listed.price, provider, terms) if listed.price else tiers,
-                window=listed.context_window or provider.context_window or window,
-            )
-            targets.append(target)
-        return tuple(targets)
+    def _build(self, ask: _Ask) -> tuple[Target, ...]:
+        model = self._config.model(ask.name)
+        if not model:
+            return (self._target(models.Target.model_construct(provider=ask.dialect.vendor, model=ASKED_NAME), ask),)
+        targets = [self._target(listed, ask) for listed in model.targets]
+        if ask.in_batch:
+            targets = [target for target in targets if not _is_tier_outside_batches(target)] or targets
+        return tuple(replace(target, is_pooled=model.routing == "spread") for target in targets)
+
+    def _target(self, listed: models.Target, ask: _Ask) -> Target:
+        model = listed.model.replace(ASKED_NAME, ask.name)
+        provider = self._config.providers[listed.provider].for_model(model)
+        is_callers = not settings.key_of(provider) and _is_vendor(provider, ask.dialect)
+        credential = dict(ask.credential if is_callers else _configured_credential(provider))
+        account = self._transport.account(provider, credential)
+        context = tuple((dict(ask.context) | dict(_price_context(listed.body.get))).items())
+        if ask.in_batch and provider.batch == "provider":
+            context += (published.BATCH,)
+
+        def pricing(name: str, stated: models.Price | None = None) -> prices.Pricing:
+            return prices.pricing(provider, name, stated or self._config.price(provider.name, name), context, ask.at)
+
+        own = pricing(model, listed.price)
+        return Target(
+            id=digest_of(account, model),
+            provider=provider,
+            model=model,
+            account=account,
+            credential=credential,
+            is_callers=is_callers,
+            tiers=own.tiers,
+            window=listed.context_window or provider.context_window or own.window,
+            price_is_estimated=own.is_estimated,
+            tiers_of=lambda name: own.tiers if name == model else pricing(name).tiers,
+            body=listed.body,
+        )
+
+
+def _price_context(field: Callable[[str], object]) -> published.Context:
+    return tuple((key, value[:32]) for key in ("service_tier", "speed") if isinstance(value := field(key), str))
+
+
+def _is_tier_outside_batches(target: Target) -> bool:
+    """A provider's batch is a service tier of its own."""
+    return "service_tier" in target.body and target.provider.batch == "provider"
 
 
 def _is_vendor(provider: Provider, dialect: Dialect) -> bool:

@@ -1,58 +1,57 @@
-"""A model's prices and context window: the config's, or else those of genai-prices."""
+"""A model's price: the config's, else the published one, else that of the latest model of its family."""
 
-from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Any
-
-from genai_prices import Usage, calc_price
-from genai_prices.types import TieredPrices
+from typing import NamedTuple
 
 from shared.config.models import Price
 from shared.config.providers import Provider
-from workers.pipeline.target import USUAL_RATIOS, Rates
-
-Tiers = tuple[tuple[int, Rates], ...]
-Context = tuple[tuple[str, str], ...]  # What else a price depends on: `processing`, `service_tier`, `speed`.
-
-BATCH = ("processing", "batch")
-_NAMES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
+from workers.pipeline.target import Rates, Tiers
+from workers.targets import published
+from workers.targets.published import Context, Listing
 
 
-def configured(price: Price, provider: Provider, context: Context) -> Tiers:
-    rates = _rates(provider, price.input, price.cache_read, price.cache_write, price.cache_write_1h, price.output)
-    share = 0.5 if BATCH in context else 1
-    return ((0, Rates(*(rate * share for rate in rates))),)
+class Pricing(NamedTuple):
+    tiers: Tiers  # Empty if the price is unknown.
+    window: int | None
+    is_estimated: bool
 
 
-def published(provider: Provider, model: str, context: Context, at: float) -> tuple[Tiers, int | None]:
-    """No tiers for a model that has no published price."""
-    if not provider.price_source:
-        return (), None
-    facts: dict[str, Any] = {"price_context": dict(context), "genai_request_timestamp": datetime.fromtimestamp(at, UTC)}
-    try:
-        found = calc_price(Usage(input_tokens=1), model, provider_id=provider.price_source, **facts)
-    except LookupError:
-        return (), None
-    prices = [getattr(found.model_price, name) for name in _NAMES]
-    starts = {tier.start for price in prices if isinstance(price, TieredPrices) for tier in price.tiers}
-    tiers = tuple(
-        (start, _rates(provider, *(_above(start, price) for price in prices))) for start in sorted({0, *starts})
+class _Multipliers(NamedTuple):
+    """What the cache costs, as a multiple of the input price."""
+
+    read: float
+    write: float
+    write_long: float
+
+
+def pricing(provider: Provider, model: str, configured: Price | None, context: Context, at: float) -> Pricing:
+    public = published.listing(provider.price_source, model, context, at) if provider.price_source else None
+    listing = Listing.flat(configured, context) if configured else public
+    if not listing:
+        return Pricing((), None, is_estimated=False)
+    multipliers = _multipliers(provider, public)
+    tiers = tuple((start, _rates(price, multipliers)) for start, price in listing.prices.items())
+    return Pricing(tiers, public.window if public else None, listing.is_estimated)
+
+
+def _multipliers(provider: Provider, public: Listing | None) -> _Multipliers:
+    """Those of the model's published price, where that has them, and else the provider's."""
+    caches_only_at_markers = provider.markers and not provider.automatic_cache
+    write = provider.cache_write_multiplier or (1.25 if caches_only_at_markers else 1)
+    usual = _Multipliers(provider.cache_read_multiplier, write, provider.long_cache_write_multiplier)
+    if not public or not public.prices[0].input:
+        return usual
+    rates = _rates(public.prices[0], usual)
+    return _Multipliers(rates.read / rates.input, rates.write / rates.input, rates.write_long / rates.input)
+
+
+def _rates(price: Price, multipliers: _Multipliers) -> Rates:
+    def cached(stated: float | None, multiplier: float) -> float:
+        return (price.input * multiplier if stated is None else stated) / 1e6
+
+    return Rates(
+        input=price.input / 1e6,
+        read=cached(price.cache_read, multipliers.read),
+        write=cached(price.cache_write, multipliers.write),
+        write_long=cached(price.cache_write_1h, multipliers.write_long),
+        output=price.output / 1e6,
     )
-    return tiers if prices[0] is not None else (), found.model.context_window
-
-
-def _above(start: int, price: Decimal | TieredPrices | None) -> float | None:
-    if isinstance(price, TieredPrices):
-        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1]
-    return None if price is None else float(price)
-
-
-def _rates(provider: Provider, *per_million: float | None) -> Rates:
-    """No discount is assumed that is not stated, and a provider that takes markers charges the usual for writes."""
-    fresh, read, write, write_long, output = per_million
-    fresh = fresh or 0
-    if write is None:
-        write = fresh * (USUAL_RATIOS.write if provider.markers and not provider.automatic_cache else 1)
-    if write_long is None:
-        write_long = fresh * USUAL_RATIOS.write_long
-    return Rates(*(price / 1e6 for price in (fresh, fresh if read is None else read, write, write_long, output or 0)))

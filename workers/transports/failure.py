@@ -23,6 +23,7 @@ class Failure(Exception):
         self.headers = JSON | dict(headers)
         self.answered = answered
         self.may_work_elsewhere = status in (408, 429) or status >= 500
+        self.is_about_request = b"Request too large for" in body  # Other calls would fit the limit.
         # A timeout has had its wait, and a spending cap does not lift.
         hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)

@@ -58,6 +58,8 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     request = markers.strip(given, style, source.marked)
     translated = translate(request, provider, target.model, call.betas, options.kept)
     request = _asking_for_usage(_with_affinity(translated.request, call, target))
+    if target.body and not call.envelope.action:
+        request = request.setting(**target.body)
     if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
         request, betas = thinking.drop_unbound(request, betas)
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)

@@ -1,0 +1,64 @@
+"""Tries each target once; then, after a wait, those that may work by then."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from shared.config import limits
+from workers.pipeline.route import Candidate, none_fits
+from workers.pipeline.translate import Ineligible
+from workers.state.cooldowns import Cooldowns
+from workers.transports.failure import Failure
+
+FIRST_BACKOFF_SECONDS = 0.25
+
+
+class _Try(NamedTuple):
+    candidate: Candidate
+    due: float = 0
+    earlier: int = 0  # Tries of this target so far.
+
+
+class Failover:
+    def __init__(self, settings: limits.Failover, cooldowns: Cooldowns) -> None:
+        self._settings = settings
+        self._cooldowns = cooldowns
+
+    async def run(
+        self, tenant: str, candidates: Sequence[Candidate], serve: Callable[[Candidate], Awaitable[None]]
+    ) -> None:
+        """`serve` raises `Ineligible` or `Failure` only while the client has had no part of a reply."""
+        clock = asyncio.get_running_loop().time
+        failures: dict[str, Failure] = {}
+        unfit: list[str] = []
+        queue = [_Try(candidate) for candidate in candidates]
+        while queue:
+            queue.sort(key=lambda turn: turn.due)
+            turn = queue.pop(0)
+            if turn.due > clock():
+                await asyncio.sleep(turn.due - clock())
+            target = turn.candidate.target
+            try:
+                return await serve(Candidate(target, "ineligible") if unfit and not failures else turn.candidate)
+            except Ineligible as why:
+                unfit.append(f"{target.name}: {why}")
+            except Failure as failure:
+                if not failure.may_work_elsewhere:
+                    raise
+                failures[target.id] = failure
+                self._cooldowns.begin(tenant, target, failure, self._settings.cooldown_seconds)
+                if (wait := self._wait_to_retry(failure, turn.earlier)) is not None:
+                    queue.append(_Try(Candidate(target, "retry"), clock() + wait, turn.earlier + 1))
+        if failures:
+            raise max(failures.values(), key=lambda failure: failure.answered)
+        raise none_fits(unfit)
+
+    def _wait_to_retry(self, failure: Failure, earlier: int) -> float | None:
+        """None if the target is not worth another try."""
+        if not failure.may_work_again or earlier >= self._settings.retries:
+            return None
+        wait = failure.retry_after
+        if wait is None:
+            wait = FIRST_BACKOFF_SECONDS * 2**earlier * random.uniform(0.75, 1.25)
+        return wait if wait <= self._settings.longest_wait_seconds else None
