@@ -11,6 +11,7 @@ from prometheus_client import Counter
 from edge import labels, rate
 from edge.bodies import Bodies
 from edge.dispatch import Dispatcher, Pending
+from edge.paths import with_any_prefix
 from edge.relay import Relay
 from shared.dialects import DIALECTS, Dialect
 from shared.dialects.errors import Refusal
@@ -53,13 +54,12 @@ class Calls:
         self._bodies = Bodies(process.config.limits)
 
     def add_routes(self, app: web.Application) -> None:
+        routes = [web.get("/v1/models", self._models), web.get("/v1/models/{name:.+}", self._model)]
         for dialect in DIALECTS.values():
-            app.router.add_post(dialect.route, partial(self._call, ""))
-            app.router.add_get(dialect.route, _decline_websocket)
-            for action in dialect.actions:
-                app.router.add_post(f"{dialect.route}/{action}", partial(self._call, action))
-        app.router.add_get("/v1/models", self._models)
-        app.router.add_get("/v1/models/{name:.+}", self._model)
+            routes.append(web.post(dialect.route, partial(self._call, "")))
+            routes.append(web.get(dialect.route, _decline_websocket))
+            routes += [web.post(f"{dialect.route}/{action}", partial(self._call, action)) for action in dialect.actions]
+        app.add_routes(with_any_prefix(routes))
 
     async def _call(self, action: str, request: web.Request) -> web.StreamResponse:
         envelope = envelope_of(request, dialect_of(request), action)

@@ -10,6 +10,7 @@ from shared.dialects import call_ids
 from shared.wire import Json
 
 DialectName = Literal["messages", "chat", "responses"]
+VERSION_PREFIX = "/v1"
 OUTPUT_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 

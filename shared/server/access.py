@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from yarl import URL
 
 from shared.config.settings import DEFAULT_TENANT, Config
-from shared.dialects import CHAT, DIALECTS, MESSAGES, Dialect
+from shared.dialects import CHAT, DIALECTS, MESSAGES, VERSION_PREFIX, Dialect
 from shared.dialects.errors import Refusal
 from shared.redis.store import refusal_for
 from shared.server.role import is_loopback
@@ -52,8 +52,9 @@ def key_hash(key: str) -> str:
 
 
 def dialect_of(request: web.Request) -> Dialect:
+    path = VERSION_PREFIX + request.path.removeprefix(VERSION_PREFIX).removeprefix(VERSION_PREFIX)
     for dialect in DIALECTS.values():
-        if request.path.startswith(dialect.route):
+        if path.startswith(dialect.route):
             return dialect
     sent_by_anthropic_client = "anthropic-version" in request.headers or "x-api-key" in request.headers
     return MESSAGES if sent_by_anthropic_client else CHAT
