@@ -3,10 +3,12 @@
 from aiohttp import web
 
 from edge import batches, dashboard
+from edge.admin import Admin
 from edge.calls import Calls
 from edge.dispatch import Dispatcher
 from edge.fleet_metrics import FleetMetrics
-from shared.queue.protocol import AnyNote, Metrics
+from edge.survey import Survey
+from shared.queue.protocol import AnyNote, Metrics, Reloaded
 from shared.server import access, role
 from shared.server.role import Process
 from shared.usage import routes as usage
@@ -14,20 +16,22 @@ from shared.usage import routes as usage
 
 async def serve(process: Process) -> None:
     dispatcher = Dispatcher(process)
-    fleet_metrics = FleetMetrics(process)
+    survey = Survey(process.pubsub)
+    fleet_metrics = FleetMetrics(process, survey)
 
     def on_note(note: AnyNote) -> None:
-        if isinstance(note, Metrics):
-            fleet_metrics.on_note(note)
+        if isinstance(note, Metrics | Reloaded):
+            survey.on_note(note)
         else:
             dispatcher.on_note(note)
 
     process.pubsub.on_note = on_note
     process.pubsub.on_gone = dispatcher.on_gone
-    app = access.application(process.config)
+    app = access.application(process)
     role.add_probes(app, dispatcher.has_worker)
     app.add_routes([web.get("/metrics", fleet_metrics.handle), web.get("/api/hello", _hello)])
     Calls(process, dispatcher).add_routes(app)
+    app.add_routes(Admin(process, survey).routes())
     batches.add_routes(app, process)
     usage.add_routes(app, process)
     dashboard.add_routes(app)

@@ -1,8 +1,6 @@
 """`/metrics`: every process's metrics, gathered over pub/sub at the time of asking."""
 
-import asyncio
 import contextlib
-import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from redis.exceptions import RedisError
 
+from edge.survey import Survey
 from shared.queue.protocol import Metrics, Scrape
 from shared.redis import keys
 from shared.server.access import CALLER, Caller, own_metrics
@@ -23,10 +22,10 @@ QUEUE_DEPTH = Gauge("kedge_queue_depth", "Calls that wait for a worker, in the w
 
 
 class FleetMetrics:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, survey: Survey) -> None:
         self._store = process.store
         self._pubsub = process.pubsub
-        self._answers: dict[str, asyncio.Queue[Metrics]] = {}
+        self._survey = survey
 
     async def handle(self, request: web.Request) -> web.Response:
         with contextlib.suppress(RedisError):
@@ -36,23 +35,11 @@ class FleetMetrics:
         merged = _Merged(await self._gather(), request[CALLER])
         return web.Response(body=generate_latest(merged), headers={"content-type": metrics.CONTENT_TYPE})
 
-    def on_note(self, note: Metrics) -> None:
-        if answers := self._answers.get(note.call):
-            answers.put_nowait(note)
-
     async def _gather(self) -> dict[str, str]:
-        name = secrets.token_hex(8)
-        texts = {}
-        answers = self._answers[name] = asyncio.Queue()
-        try:
-            with contextlib.suppress(RedisError, TimeoutError):
-                async with asyncio.timeout(WAIT_SECONDS):
-                    for _ in range(await self._pubsub.broadcast(Scrape(name, self._pubsub.name))):
-                        note = await answers.get()
-                        texts[note.sender] = note.text
-        finally:
-            del self._answers[name]
-        return texts or {self._pubsub.name: metrics.exposition()}
+        answers: list[Metrics] = []
+        with contextlib.suppress(RedisError):
+            answers, _ = await self._survey.ask(Scrape, Metrics, WAIT_SECONDS)
+        return {note.sender: note.text for note in answers} or {self._pubsub.name: metrics.exposition()}
 
 
 @dataclass(frozen=True)

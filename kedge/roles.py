@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from kedge import options
-from kedge.check import check_redis, checked_config
+from kedge.check import check_redis
+from kedge.config_source import ConfigSource
 from kedge.ports import check_port
-from shared.config.settings import ConfigError
 from shared.server import role
 
 PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")
@@ -27,16 +27,14 @@ def _command(name: str, serve: str, description: str) -> click.Command:
     def command(config_path: Path | None, redis_url: str | None, host: str, port: int | None, volatile: bool) -> None:
         if not redis_url:
             raise click.UsageError("Give --redis URL or set KEDGE_REDIS_URL. `kedge up` starts a Redis of its own.")
-        config = checked_config(config_path, needs_provider_keys=name == "worker")
+        launch = role.Launch(redis_url, host, port, volatile, os.environ.get("KEDGE_SECRET") or None)
+        source = ConfigSource(name, config_path, launch)
+        config = source.first()
         if port:
             check_port(host, port)
         check_redis(redis_url)
         allow_many_sockets()
-        launch = role.Launch(redis_url, host, port, volatile, os.environ.get("KEDGE_SECRET") or None)
-        try:
-            role.run(name, pkgutil.resolve_name(serve), config, launch)
-        except ConfigError as fault:
-            raise click.ClickException(str(fault)) from None
+        role.run(name, pkgutil.resolve_name(serve), config, launch, source.read)
 
     return command
 

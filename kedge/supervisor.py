@@ -12,7 +12,10 @@ from typing import IO, Any
 
 import click
 
+from shared.server.hangup import on_hangup
+
 KEDGE = (sys.executable, "-P", "-m", "kedge")  # Without -P, a `shared/` in the current folder would shadow ours.
+LAST_GOOD_FD = "KEDGE_LAST_GOOD_FD"  # The variable that names where children keep the config that last worked.
 TICK_SECONDS = 0.05
 FIRST_DELAY_SECONDS = 0.1
 LONGEST_DELAY_SECONDS = 10
@@ -29,8 +32,10 @@ class ProcessGroup:
         self._id = 0
         self._guard = self._spawn(GUARD, stdin=subprocess.PIPE, env={})
 
-    def spawn(self, command: Sequence[str], env: Mapping[str, str], output: IO[Any] | None) -> subprocess.Popen[bytes]:
-        return self._spawn(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    def spawn(
+        self, command: Sequence[str], env: Mapping[str, str], output: IO[Any] | None, files: Sequence[int] = ()
+    ) -> subprocess.Popen[bytes]:
+        return self._spawn(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=files)
 
     def keep_guarded(self) -> None:
         if self._guard.poll() is not None:
@@ -56,6 +61,7 @@ class Child:
     command: Sequence[str]
     process: subprocess.Popen[bytes]
     started: float = field(default_factory=time.monotonic)
+    reloads: bool = False  # At SIGHUP.
     wanted: bool = True
     delay: float = 0
     restart_at: float | None = None
@@ -68,16 +74,20 @@ class Stopped(Exception):
 class Supervisor:
     """Children start in stages and stop in the reverse order, so each has what it depends on for all its life."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], files: Sequence[int] = ()) -> None:
+        """Children inherit the descriptors in `files`."""
         self._env = env
+        self._files = files
         self._group = ProcessGroup()
         self._stages: list[list[Child]] = []
         self._signals = 0
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._count_signal)
+        signal.signal(signal.SIGHUP, on_hangup(reload=self._pass_on_reload, stop=self._count_signal))
 
-    def start(self, commands: Mapping[str, Sequence[str]]) -> None:
-        self._stages.append([Child(name, command, self._spawn(command)) for name, command in commands.items()])
+    def start(self, commands: Mapping[str, Sequence[str]], *, reloads: bool = True) -> None:
+        stage = [Child(name, command, self._spawn(command), reloads=reloads) for name, command in commands.items()]
+        self._stages.append(stage)
 
     def wait_until(self, ready: Callable[[], bool], advice: str) -> None:
         """A child that fails before the gateway has ever worked would only fail again."""
@@ -130,7 +140,17 @@ class Supervisor:
         return [child for stage in self._stages for child in stage]
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        return self._group.spawn(command, self._env, None)
+        """A child starts with SIGHUP blocked, so that a reload waits until it has a handler, and does not kill it."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        try:
+            return self._group.spawn(command, self._env, None, self._files)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+
+    def _pass_on_reload(self) -> None:
+        for child in self._children():
+            if child.reloads:
+                child.process.send_signal(signal.SIGHUP)
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1

@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import click
@@ -14,7 +15,7 @@ import click
 from kedge import data_folder, options
 from kedge.ports import check_port, local_address
 from kedge.private_redis import OLDEST_VERSION, PrivateRedis, installed_server
-from kedge.supervisor import KEDGE, Stopped, Supervisor, say
+from kedge.supervisor import KEDGE, LAST_GOOD_FD, Stopped, Supervisor, say
 
 NO_REDIS = f"""\
 No Redis {OLDEST_VERSION[0]} or later is installed, so Kedge runs on fakeredis, which forgets everything on exit.
@@ -49,19 +50,21 @@ def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: P
     """Run the gateway: an edge, workers, an aggregator and Redis.
 
     A process that dies is restarted. Ctrl-C or SIGTERM lets open calls finish; a second one stops at once.
+    SIGHUP, or `kedge reload`, applies a changed config.
     """
     # Children get these in their environment, since anyone on the machine can read a command line.
     env = os.environ | {"KEDGE_CONFIG": str(config_path or ""), "KEDGE_REDIS_URL": redis_url or ""}
     check_port(host, port)
     if status := subprocess.call([*KEDGE, "check"], env=env, stdout=subprocess.DEVNULL):
         raise click.exceptions.Exit(status)
-    with data_folder.claimed(data_dir) as folder:
+    with data_folder.claimed(data_dir) as folder, tempfile.TemporaryFile() as last_good:
         private = None if redis_url else PrivateRedis(installed_server(), folder.redis, folder.socket)
         env["KEDGE_SECRET"] = folder.secret
         env["KEDGE_DATA_DIR"] = str(folder.redis.parent)  # The aggregator keeps its database there.
         if private:
             env["KEDGE_REDIS_URL"] = private.url
-        supervisor = Supervisor(env)
+        env[LAST_GOOD_FD] = str(last_good.fileno())
+        supervisor = Supervisor(env, [last_good.fileno()])
         try:
             with contextlib.suppress(Stopped):
                 _start(supervisor, private, host, port, workers)
@@ -78,7 +81,7 @@ def _start(supervisor: Supervisor, private: PrivateRedis | None, host: str, port
         if not private.program:
             say(NO_REDIS)
             flags = ["--volatile"]
-        supervisor.start({"Redis": private.command})
+        supervisor.start({"Redis": private.command}, reloads=False)
         supervisor.wait_until(private.answers, f"Look for the cause above, or in {private.log}.")
     supervisor.start({"the aggregator": [*KEDGE, "aggregator", *flags]})
     supervisor.start({f"worker {number + 1}": [*KEDGE, "worker", *flags] for number in range(workers)})

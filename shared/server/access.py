@@ -12,11 +12,13 @@ from aiohttp.typedefs import Middleware
 from redis.exceptions import RedisError
 from yarl import URL
 
-from shared.config.settings import DEFAULT_TENANT, Config
+from shared.config.settings import DEFAULT_TENANT
+from shared.config.tenants import ClientKey
 from shared.dialects import CHAT, DIALECTS, MESSAGES, VERSION_PREFIX, Dialect
 from shared.dialects.errors import Refusal
 from shared.redis.store import refusal_for
-from shared.server.role import is_loopback
+from shared.server.client_keys import ended_message
+from shared.server.role import Process, is_loopback
 from shared.telemetry import metrics
 
 KEY_PREFIX = "kedge_"
@@ -28,8 +30,9 @@ KEYLESS_PATHS = ("/healthz", "/readyz", "/api/hello", "/dashboard")  # The dashb
 @dataclass(frozen=True)
 class Caller:
     tenant: str
-    admin: bool  # Sees every tenant's usage and metrics.
+    admin: bool  # Sees every tenant's usage and metrics, manages keys, and reloads the config.
     key_headers: frozenset[str] = frozenset()  # Those that held the Kedge key, which never leaves.
+    key: ClientKey | None = None  # None where Kedge has no client keys.
 
 
 CALLER = web.RequestKey("caller", Caller)
@@ -60,33 +63,24 @@ def dialect_of(request: web.Request) -> Dialect:
     return MESSAGES if sent_by_anthropic_client else CHAT
 
 
-def application(config: Config) -> web.Application:
+def application(process: Process) -> web.Application:
     """An app whose handlers find the caller in `request[CALLER]`, and may raise `Refusal` or `RedisError`."""
-    app = web.Application(middlewares=[_guard(config)])
+    app = web.Application(middlewares=[_guard(process)])
     app.on_response_prepare.append(_name_request)
     return app
 
 
-async def own_metrics(request: web.Request) -> web.Response:
+def require_admin(request: web.Request, what: str) -> None:
     if not request[CALLER].admin:
-        raise Refusal(403, "This process's metrics need an admin key.")
+        raise Refusal(403, f"{what} needs an admin key.")
+
+
+async def own_metrics(request: web.Request) -> web.Response:
+    require_admin(request, "Reading this process's metrics")
     return web.Response(body=metrics.exposition(), headers={"content-type": metrics.CONTENT_TYPE})
 
 
-def _guard(config: Config) -> Middleware:
-    owners = {key: name for name, tenant in config.tenants.items() for key in tenant.keys}
-
-    def identify(request: web.Request) -> Caller:
-        offered = {name: value.split()[-1] for name in KEY_HEADERS if (value := request.headers.get(name, "").strip())}
-        ours = {name for name, key in offered.items() if key.startswith(KEY_PREFIX)}
-        if not owners:
-            _check_local(request)
-            return Caller(DEFAULT_TENANT, True, frozenset(ours))
-        found = {name: owner for name, key in offered.items() if (owner := owners.get(key_hash(key)))}
-        if tenant := next(iter(found.values()), None):
-            return Caller(tenant, config.tenants[tenant].admin, frozenset(ours | found.keys()))
-        raise Refusal(401, "Send your Kedge key as the API key, or in x-kedge-key.", code="invalid_api_key")
-
+def _guard(process: Process) -> Middleware:
     @web.middleware
     async def guard(
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -94,7 +88,7 @@ def _guard(config: Config) -> Middleware:
         request[REQUEST_ID] = "kedge-" + secrets.token_hex(12)
         try:
             if not request.path.startswith(KEYLESS_PATHS):
-                request[CALLER] = identify(request)
+                request[CALLER] = await _identify(request, process)
             return await handler(request)
         except Refusal as raised:
             refusal = raised
@@ -107,6 +101,28 @@ def _guard(config: Config) -> Middleware:
         return web.Response(status=refusal.status, body=body, headers=refusal.headers, content_type="application/json")
 
     return guard
+
+
+async def _identify(request: web.Request, process: Process) -> Caller:
+    offered = {name: value.split()[-1] for name in KEY_HEADERS if (value := request.headers.get(name, "").strip())}
+    ours = {name for name, secret in offered.items() if secret.startswith(KEY_PREFIX)}
+    if not process.config.has_client_keys:
+        _check_local(request)
+        return Caller(DEFAULT_TENANT, True, frozenset(ours))
+    found = _known(offered, process)
+    if ours and not found:
+        await process.keys.refresh()  # Another edge may have made it since the last poll.
+        found = _known(offered, process)
+    key = next(iter(found.values()), None)
+    if not key:
+        raise Refusal(401, "Send your Kedge key as the API key, or in x-kedge-key.", code="invalid_api_key")
+    if key.has_ended:
+        raise Refusal(401, ended_message(key), code="invalid_api_key")
+    return Caller(key.tenant, process.config.is_admin(key), frozenset(ours | found.keys()), key)
+
+
+def _known(offered: dict[str, str], process: Process) -> dict[str, ClientKey]:
+    return {name: key for name, secret in offered.items() if (key := process.keys.by_hash(key_hash(secret)))}
 
 
 def _check_local(request: web.Request) -> None:

@@ -13,10 +13,13 @@ import uvloop
 from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
 
-from shared.config.settings import Config, ConfigError
+from shared.config.settings import Config
 from shared.queue.pubsub import PubSub
 from shared.redis.store import Store
-from shared.telemetry import logs
+from shared.server.client_keys import ClientKeys
+from shared.server.hangup import on_hangup
+from shared.server.reload import Reloader
+from shared.telemetry import logs, tracing
 
 
 @dataclass(frozen=True)
@@ -30,31 +33,50 @@ class Launch:
     secret: str | None = field(default=None, repr=False)  # Encrypts callers' credentials in batches.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Process:
-    config: Config
+    config: Config  # A reload replaces it: read it when it is needed, or add to `on_reload`.
     launch: Launch
     store: Store
     pubsub: PubSub
     stopping: asyncio.Event  # Set by SIGTERM: take no more work, finish what is begun, and return.
 
+    def __post_init__(self) -> None:
+        self.keys = ClientKeys(self.store, self.config)
+        self.on_reload: list[Callable[[], None]] = []
 
-def run(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, launch: Launch) -> None:
-    if launch.port is not None and not config.has_client_keys and not is_loopback(launch.host):
-        raise ConfigError(f"--host {launch.host} needs client keys, or anyone could use it: run `kedge key new`")
+    def apply(self, config: Config) -> None:
+        if config != self.config:
+            self.config = config
+            self.keys.configure(config)
+            for rebuild in self.on_reload:
+                rebuild()
+
+
+Serve = Callable[[Process], Awaitable[None]]
+
+
+def run(role: str, serve: Serve, config: Config, launch: Launch, read_config: Callable[[], Config]) -> None:
+    """`read_config` gives the config as it is now, or raises `ConfigError`."""
     logs.as_json(role)
     gc.freeze()  # Collections need not walk the imported modules again and again.
-    uvloop.run(_main(role, serve, config, launch))
+    with tracing.exporting(role, str(config.telemetry.otlp_endpoint or "")):
+        uvloop.run(_main(role, serve, config, launch, read_config))
 
 
-async def _main(role: str, serve: Callable[[Process], Awaitable[None]], config: Config, launch: Launch) -> None:
+async def _main(role: str, serve: Serve, config: Config, launch: Launch, read_config: Callable[[], Config]) -> None:
     store = Store(launch.redis_url)
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     pubsub = PubSub(store, role)
-    async with background(pubsub.listen()):
-        await serve(Process(config, launch, store, pubsub, stopping))
+    process = Process(config, launch, store, pubsub, asyncio.Event())
+    reloader = Reloader(pubsub, read_config, config, process.apply)
+    pubsub.on_reload = reloader.on_note
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, process.stopping.set)
+    loop.add_signal_handler(signal.SIGHUP, on_hangup(reload=reloader.reload, stop=process.stopping.set))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # One that came during start-up has waited.
+    async with background(pubsub.listen(), process.keys.watch()):
+        await serve(process)
     pubsub.flush()
     await store.close()
 

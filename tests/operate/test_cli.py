@@ -45,13 +45,18 @@ def test_the_supervisor_loads_none_of_the_roles_libraries():
 def test_new_keys_can_be_appended_to_a_config_which_holds_only_their_hashes(tmp_path):
     team, ops = kedge("key", "new", "team.a"), kedge("key", "new", "ops", "--admin")
     path = tmp_path / "kedge.toml"
-    path.write_text(team.stdout + ops.stdout)
+    second = kedge(
+        "key", "new", "team.a", "--name", 'Zoë "Z"', "--tag", "a.b=c=d", "--budget-usd", 0, "--expires", "2d"
+    )
+    path.write_text('tenants = { "team.a" = { budget_usd = 5 } }' + team.stdout + ops.stdout + second.stdout)
     (key,) = [word for word in team.stderr.split() if word.startswith("kedge_")]
 
-    tenants = load(path).tenants
+    keys = load(path).client_keys
 
-    assert tenants["team.a"].keys == (key_hash(key),)
-    assert (tenants["team.a"].admin, tenants["ops"].admin) == (False, True)
+    assert keys[0].hash == key_hash(key)
+    assert [(each.tenant, each.admin) for each in keys] == [("team.a", False), ("ops", True), ("team.a", False)]
+    assert (keys[2].name, keys[2].tags, keys[2].budget_usd) == ('Zoë "Z"', {"a.b": "c=d"}, 0)
+    assert keys[2].expires_at and not keys[2].has_ended
     assert key not in path.read_text()
     assert "letters, digits" in refusal("key", "new", "team]a")
 

@@ -1,0 +1,64 @@
+"""The span of one provider attempt, in OpenTelemetry's GenAI conventions. It is made from the usage record."""
+
+from urllib.parse import urlsplit
+
+from shared.config.providers import Provider
+from shared.telemetry import tracing
+from shared.usage.record import Record
+
+# By preset, where the conventions have another name.
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+
+
+def trace_attempt(record: Record, provider: Provider, parent: tracing.Context, operation: str = "chat") -> None:
+    if not tracing.is_on():
+        return
+    span = tracing.begin("CLIENT", f"{operation} {record.target_model}", parent, record.at)
+    facts = {"gen_ai.operation.name": operation, **_conventional(record, provider), **_our_own(record)}
+    error = None
+    if record.outcome == "failed":
+        error = str(record.status) if record.status >= 300 else "broken-reply" if record.status else "no-reply"
+    span.end(facts, error=error)
+
+
+def _conventional(record: Record, provider: Provider) -> tracing.Facts:
+    address = urlsplit(provider.base_url)
+    tokens = record.tokens
+    usage = {
+        "gen_ai.usage.input_tokens": tokens.prompt,  # The conventions count the cached ones in.
+        "gen_ai.usage.cache_read.input_tokens": tokens.cache_read,
+        "gen_ai.usage.cache_creation.input_tokens": tokens.cache_write,
+        "gen_ai.usage.output_tokens": tokens.output,
+    }
+    return {
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(provider.preset, provider.preset),
+        "gen_ai.request.model": record.target_model,
+        "gen_ai.conversation.id": record.conversation,
+        "server.address": address.hostname,
+        "server.port": address.port or (443 if address.scheme == "https" else 80),
+        "http.response.status_code": record.status or None,
+        "session.id": record.session,
+        **(usage if tokens.prompt or tokens.output else {}),
+    }
+
+
+def _our_own(record: Record) -> tracing.Facts:
+    return {
+        "kedge.request_id": record.request_id,
+        "kedge.tenant": record.tenant,
+        "kedge.key": record.key,
+        "kedge.model": record.model,
+        "kedge.provider": record.provider,
+        "kedge.shape": record.shape,
+        "kedge.outcome": record.outcome,
+        "kedge.cost_usd": record.cost_usd,
+        "kedge.miss": record.miss.cause if record.miss else None,
+        **{f"kedge.tag.{name}": value for name, value in record.tags.items()},
+    }
