@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from functools import partial
 
 import structlog
@@ -13,11 +14,13 @@ from edge.bodies import Bodies
 from edge.dispatch import Dispatcher, Pending
 from edge.paths import with_any_prefix
 from edge.relay import Relay
+from shared.config.tenants import allows
 from shared.dialects import DIALECTS, Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.server.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.server.role import Process
+from shared.telemetry import tracing
 
 REQUESTS = Counter("kedge_requests", "Model requests, by the status that they got.", ["tenant", "dialect", "status"])
 # These describe the connection to the edge, not the request.
@@ -40,11 +43,30 @@ def envelope_of(request: web.Request, dialect: Dialect, action: str = "") -> Env
     envelope = Envelope(request[REQUEST_ID], caller.tenant, dialect.name, action, query, headers)
     envelope.session = labels.session_of(headers)
     envelope.tags = dict(labels.tags_of(request))
+    envelope.trace = tracing.context_in(headers)
+    if key := caller.key:
+        envelope.key = key.id
+        envelope.tags |= key.tags
+        envelope.key_models = key.models
+        envelope.key_budget_usd = key.budget_usd
+        envelope.key_budget_period = key.budget_period
     return envelope
 
 
 def _may_leave(text: str) -> bool:
     return text.isprintable() and not holds_key(text)
+
+
+def _span_facts(request: web.Request, envelope: Envelope, status: int) -> tracing.Facts:
+    return {
+        "http.request.method": request.method,
+        "http.route": request.path,
+        "http.response.status_code": status,
+        "url.path": request.path,
+        "url.scheme": request.scheme,
+        "kedge.request_id": envelope.request_id,
+        "kedge.tenant": envelope.tenant,
+    }
 
 
 class Calls:
@@ -65,6 +87,8 @@ class Calls:
         envelope = envelope_of(request, dialect_of(request), action)
         began = time.monotonic()
         status = 499  # As proxies log a client that hangs up.
+        span = tracing.begin("SERVER", f"{request.method} {request.path}", envelope.trace)
+        envelope.trace = span.context
         try:
             await rate.take(self._process, envelope.tenant)
             with contextlib.ExitStack() as held:
@@ -80,26 +104,32 @@ class Calls:
             raise
         finally:
             REQUESTS.labels(envelope.tenant, envelope.dialect.name, status).inc()
+            span.end(_span_facts(request, envelope, status), error=str(status) if status >= 500 else None)
             took = round(time.monotonic() - began, 3)
             log.info("request", request_id=envelope.request_id, tenant=envelope.tenant, status=status, seconds=took)
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""
         config = self._process.config
-        tenant = config.tenant(request[CALLER].tenant)
-        if not config.models and "*" in tenant.models:
+        tenants, keys = self._allowed(request)
+        if not config.models and "*" in tenants and "*" in keys:
             return await self._call("models", request)
-        names = [name for name in dict.fromkeys([*config.models, *tenant.models]) if "*" not in name]
-        names = list(filter(tenant.allows, names))
+        names = [name for name in dict.fromkeys([*config.models, *tenants, *keys]) if "*" not in name]
+        names = [name for name in names if allows(tenants, name) and allows(keys, name)]
         page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
         return web.json_response({"object": "list", "data": list(map(_model_entry, names))} | page)
 
     async def _model(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         config = self._process.config
-        if not config.model(name) or not config.tenant(request[CALLER].tenant).allows(name):
+        if not config.model(name) or not all(allows(patterns, name) for patterns in self._allowed(request)):
             raise Refusal(404, "Kedge describes only the models that its config lists for you.")
         return web.json_response(_model_entry(name))
+
+    def _allowed(self, request: web.Request) -> tuple[Sequence[str], Sequence[str]]:
+        """The patterns of the caller's tenant, and of its key. A model must match both."""
+        caller = request[CALLER]
+        return self._process.config.tenant(caller.tenant).models, caller.key.models if caller.key else ("*",)
 
 
 def _model_entry(name: str) -> dict[str, str | int]:

@@ -163,7 +163,7 @@ async def serve(process: role.Process) -> None:
     async def ready() -> bool:
         return aggregator.working
 
-    app = access.application(process.config)
+    app = access.application(process)
     role.add_probes(app, ready)
     routes.add_routes(app, process)
     app.add_routes([web.get("/metrics", access.own_metrics)])

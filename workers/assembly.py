@@ -22,10 +22,19 @@ from workers.transports.keyed import KeyTransport
 
 
 def build_gateway(
-    config: Config, store: Store, meter: Meter, default_level: Level = "safe", clock: Callable[[], float] = time.time
+    config: Config,
+    store: Store,
+    meter: Meter,
+    default_level: Level = "safe",
+    clock: Callable[[], float] = time.time,
+    *,
+    earlier: Gateway | None = None,
 ) -> Gateway:
-    """`clock` is the time by which caches expire. A replay brings its own."""
-    transport = KeyTransport(HttpClient(config.limits))
+    """`clock` is the time by which caches expire. A replay brings its own.
+
+    After a reload, the gateway shares the connections of the `earlier` one, whose calls go on.
+    """
+    transport = earlier.sender.transport if earlier else KeyTransport(HttpClient(config.limits))
     conversations = Conversations(config, store, clock)
     ledger = Ledger(store, config.cache.ledger_seconds)
     preparer = Preparer(config, Catalog(config, transport, clock), ledger, conversations, default_level, clock)

@@ -9,9 +9,11 @@ from workers.pipeline.accounting.record import record_of
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
+from workers.state.attempt_span import trace_attempt
 from workers.state.budgets import Budgets, Hold
 from workers.state.conversations import Conversations
 from workers.state.meter import Meter
+from workers.state.worst_case import worst_case
 
 
 class Recorder:
@@ -22,7 +24,9 @@ class Recorder:
 
     async def reserve(self, call: Call, plan: Plan, output_tokens: int | None = None) -> Hold | None:
         """Before the provider is called. Raises `Refusal` if the budget has no room."""
-        return await self._budgets.hold(call.envelope.tenant, plan, output_tokens)
+        if not self._budgets.of(call.envelope):
+            return None
+        return await self._budgets.hold(call.envelope, plan.target, await worst_case(plan, output_tokens))
 
     def settle(self, outcome: Outcome, hold: Hold | None) -> None:
         if hold:
@@ -36,9 +40,12 @@ class Recorder:
 
     def meter(self, outcome: Outcome) -> None:
         """After the reply's last frame."""
-        self._meter.add(record_of(outcome, secrets.token_hex(12)))
+        record = record_of(outcome, secrets.token_hex(12))
+        self._meter.add(record)
+        trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace)
 
     def record_ping(self, outcome: Outcome, hold: Hold | None) -> None:
-        record = record_of(outcome, secrets.token_hex(12))
-        self._meter.add(msgspec.structs.replace(record, shape="keep-warm"))
+        record = msgspec.structs.replace(record_of(outcome, secrets.token_hex(12)), shape="keep-warm")
+        self._meter.add(record)
+        trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace)
         self._budgets.settle(hold, record.cost_usd or 0)

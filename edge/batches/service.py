@@ -44,7 +44,6 @@ class BatchService:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.store = process.store
-        self._settings = process.config.batches
 
     async def accept(
         self, request: web.Request, dialect: Dialect, source: AsyncIterator[entries.Entry], **facts: Any
@@ -53,8 +52,9 @@ class BatchService:
         prefix = dialect.batch_format.id_prefix
         now = time.time()
         envelope = self._envelope(request, dialect)
-        expires = now + self._settings.window_hours * 3600
-        facts |= {"created_at": now, "expires_at": expires, "kept_until": int(now + self._settings.kept_days * DAY)}
+        settings = self.process.config.batches
+        expires = now + settings.window_hours * 3600
+        facts |= {"created_at": now, "expires_at": expires, "kept_until": int(now + settings.kept_days * DAY)}
         batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect_name=dialect.name, **facts)
         chunk = list[Item]()
         size = 0

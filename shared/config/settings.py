@@ -15,12 +15,13 @@ from pydantic import (
 
 from shared.config.limits import Batches, Failover, Limits
 from shared.config.models import Model, Price
+from shared.config.operations import Alerts, Telemetry
 from shared.config.patterns import best_match
 from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.savings import Cache, Compression
 from shared.config.section import Section
-from shared.config.tenants import Tenant
+from shared.config.tenants import ClientKey, Tenant
 from shared.config.usage import Usage
 from shared.dialects import DIALECTS
 
@@ -38,11 +39,14 @@ class Config(Section):
     failover: Failover = Failover()
     limits: Limits = Limits()
     usage: Usage = Usage()
+    alerts: Alerts = Alerts()
+    telemetry: Telemetry = Telemetry()
     batches: Batches = Batches()
     providers: dict[Name, Provider] = Field({}, validate_default=True)
     models: dict[str, Model] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)  # By `MODEL` or `PROVIDER/MODEL`.
     tenants: dict[Name, Tenant] = Field(default_factory=dict)
+    keys: tuple[ClientKey, ...] = ()
 
     @field_validator("providers", mode="before")
     @classmethod
@@ -58,7 +62,7 @@ class Config(Section):
             for index, target in enumerate(model.targets):
                 if target.provider not in self.providers:
                     raise ValueError(f"models.{name}.targets.{index}.provider: add a [providers.{target.provider}]")
-        keys = [key for tenant in self.tenants.values() for key in tenant.keys]
+        keys = [key.hash for key in self.client_keys]
         if len(keys) != len(set(keys)):
             raise ValueError("tenants: one of the keys is listed twice")
         for name, provider in self.providers.items():
@@ -67,13 +71,25 @@ class Config(Section):
                     re.compile(pattern)
                     Provider.model_validate(dict(provider) | overrides)
                 except (re.error, ValidationError) as fault:
-                    reason = _describe(fault) if isinstance(fault, ValidationError) else fault
+                    reason = describe(fault) if isinstance(fault, ValidationError) else fault
                     raise ValueError(f"providers.{name}.by_model.{pattern}: {reason}") from None
         return self
 
     @property
     def has_client_keys(self) -> bool:
-        return any(tenant.keys for tenant in self.tenants.values())
+        return bool(self.keys) or any(tenant.keys for tenant in self.tenants.values())
+
+    @property
+    def client_keys(self) -> list[ClientKey]:
+        bare = [ClientKey(tenant=name, hash=each) for name, tenant in self.tenants.items() for each in tenant.keys]
+        return [*bare, *self.keys]
+
+    @property
+    def tenant_names(self) -> set[str]:
+        return {*self.tenants, *(key.tenant for key in self.keys)}
+
+    def is_admin(self, key: ClientKey) -> bool:
+        return key.admin or self.tenant(key.tenant).admin
 
     @property
     def shortest_ttl(self) -> float:
@@ -113,7 +129,7 @@ def _filled(name: str, table: dict[str, Any]) -> dict[str, Any]:
     return row | {"by_model": known | stated} if isinstance(stated, dict) else row
 
 
-def _describe(error: ValidationError) -> str:
+def describe(error: ValidationError) -> str:
     def line(fault: Any) -> str:
         if fault["type"] == "value_error":
             return str(fault["ctx"]["error"])
@@ -130,7 +146,7 @@ def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
     try:
         config = Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {})
     except ValidationError as fault:
-        raise ConfigError(f"{path}: {_describe(fault)}") from None
+        raise ConfigError(f"{path}: {describe(fault)}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: the file is not UTF-8; save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as fault:

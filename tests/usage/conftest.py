@@ -95,8 +95,9 @@ async def open_site(url, **config):
     # Around noon, so that no test runs across midnight. The sign of these zones is the reverse of their offset.
     usage = {"timezone": f"Etc/GMT{datetime.now(UTC).hour - 12:+}"} | config.get("usage", {})
     config, store = Config.model_validate(config | {"usage": usage}), Store(url)
-    app = access.application(config)
-    routes.add_routes(app, Process(config, Launch(url), store, PubSub(store, "edge"), asyncio.Event()))
+    process = Process(config, Launch(url), store, PubSub(store, "edge"), asyncio.Event())
+    app = access.application(process)
+    routes.add_routes(app, process)
     dashboard.add_routes(app)
     async with TestClient(TestServer(app)) as client:
         yield Site(store, config, client)

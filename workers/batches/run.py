@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 
 from shared import wire
 from shared.batches.records import Batch, Item
+from shared.config.tenants import ClientKey
 from shared.dialects import ANTHROPIC_BATCHES, Dialect
 from shared.dialects.errors import Refusal, error_body, error_message
 from shared.queue.protocol import Envelope
@@ -64,8 +65,14 @@ class BatchRun:
         return self.is_superseded or self.runtime.process.stopping.is_set() or self.is_out_of_time
 
     @property
+    def ended_key(self) -> ClientKey | None:
+        """The key that made the batch, once it has been revoked or has expired."""
+        key = self.runtime.process.keys.by_id(self.envelope.key)
+        return key if key and key.has_ended else None
+
+    @property
     def may_send(self) -> bool:
-        return not (self.closing or self.must_leave)
+        return not (self.closing or self.must_leave or self.ended_key)
 
     async def items(self, numbers: Collection[int]) -> AsyncIterator[Item]:
         last = max(numbers, default=-1)

@@ -17,6 +17,7 @@ from shared.config.savings import Level
 from shared.queue.protocol import Envelope
 from shared.redis import keys
 from shared.server import role
+from shared.server.client_keys import ended_message
 from shared.server.role import Process
 from workers.batches.fleet import FleetRun
 from workers.batches.run import BatchRun, Result
@@ -96,6 +97,7 @@ class Runner:
 
     async def _turn(self, batch: Batch) -> float | None:
         """How long to wait for the next turn, or None if the batch has ended."""
+        await self._process.keys.refresh()
         sealed, turn, was_left_cleanly = await BatchState(self._store, batch).begin_turn()
         envelope = jobs.unseal(sealed, self._process.launch.secret)
         run = BatchRun(self._runtime, batch, envelope or Envelope("", batch.tenant, batch.dialect_name))
@@ -147,3 +149,5 @@ async def _advance(run: BatchRun, patience: float) -> None:
         await FleetRun(run, patience).run(await ItemSorter(run, shipments).run(await unsent()))
     if run.closing:
         await run.write_off(await unsent(), Result(run.closing))
+    elif key := run.ended_key:
+        await run.write_off(await unsent(), Result.error(run.batch.dialect, 401, ended_message(key)))

@@ -15,6 +15,7 @@ from shared.redis.store import Store
 from shared.server.role import Process
 from shared.usage.record import Record
 from workers.assembly import build_gateway
+from workers.gateway import Gateway
 from workers.state.budgets import Budgets
 from workers.state.meter import Meter
 from workers.transports.http import HttpClient
@@ -50,21 +51,28 @@ class BatchMeter(Meter):
 
 class BatchRuntime:
     def __init__(self, process: Process, default_level: Level) -> None:
-        # Items send no pings, push no interactive history out of memory, and are retried at their batch's pace.
-        config = process.config
-        cache = config.cache.model_copy(update={"keep_warm": False, "history_memory_mb": 2})
-        failover = config.failover.model_copy(update={"retries": 0})
         self.process = process
         self.meter = BatchMeter(process.store)
-        self.budgets = Budgets(config, process.store, time.time)
-        for_items = config.model_copy(update={"cache": cache, "failover": failover})
-        self.gateway = build_gateway(for_items, process.store, self.meter, default_level)
+        self._default_level = default_level
+        self._build_gateway()
+        process.on_reload.append(lambda: self._build_gateway(self.gateway))
         # A provider's batch is a call that can take days, with a very long reply.
-        limits = config.limits.model_copy(update={"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS})
+        longer = {"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS}
+        limits = process.config.limits.model_copy(update=longer)
         self.transport = KeyTransport(HttpClient(limits))
         self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
         self._line = asyncio.Lock()
         self._started = itertools.count(1)
+
+    def _build_gateway(self, earlier: Gateway | None = None) -> None:
+        # Items send no pings, push no interactive history out of memory, and are retried at their batch's pace.
+        config = self.process.config
+        store = self.process.store
+        cache = config.cache.model_copy(update={"keep_warm": False, "history_memory_mb": 2})
+        failover = config.failover.model_copy(update={"retries": 0})
+        for_items = config.model_copy(update={"cache": cache, "failover": failover})
+        self.budgets = Budgets(config, store, time.time)
+        self.gateway: Gateway = build_gateway(for_items, store, self.meter, self._default_level, earlier=earlier)
 
     async def give_way(self) -> None:
         """Start items only when the worker has time on its hands, which shows in a short sleep that ends on time."""

@@ -17,6 +17,7 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.route import none_fits
 from workers.pipeline.target import USUAL_RATIOS
 from workers.pipeline.translate import Ineligible
+from workers.state.worst_case import worst_case
 from workers.transports.failure import Failure
 
 # Held before they are sent; far below what providers take.
@@ -143,10 +144,9 @@ class ItemSorter:
     async def _hold(self, item: Item, plan: Plan) -> None:
         """The hold is stored, to outlive this worker. The item's result releases it."""
         run = self._run
-        batch = self._run.batch
-        has_budget = self._runtime.process.config.tenant(batch.tenant).budget_usd is not None
-        if has_budget and not await run.state.has("holds", item.number):
-            hold = await self._runtime.budgets.hold(batch.tenant, plan, seconds=DAY + GRACE_SECONDS)
+        if self._runtime.budgets.of(run.envelope) and not await run.state.has("holds", item.number):
+            worst = await worst_case(plan)
+            hold = await self._runtime.budgets.hold(run.envelope, plan.target, worst, seconds=DAY + GRACE_SECONDS)
             await run.state.put("holds", item.number, hold)
 
     async def _flush(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 import structlog
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from shared.redis import keys
 from shared.redis.store import Store
@@ -18,6 +18,8 @@ ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant
 TOKENS = Counter("kedge_tokens", "Tokens that providers reported.", ["tenant", "kind"])
 COLLAPSES = Counter("kedge_cache_collapse", "Cache misses, by cause.", ["tenant", "cause"])
 MISSED = Counter("kedge_cache_missed_tokens", "Tokens that those misses lost.", ["tenant", "cause"])
+SPENT = Counter("kedge_cost_usd", "Dollars spent at providers, where the price is known or estimated.", ["tenant"])
+SAVED = Gauge("kedge_savings_usd", "Dollars saved since this worker began. A write not yet read lowers it.", ["tenant"])
 _series = cache(Counter.labels)  # Bounded, as every label comes from the config.
 log = structlog.get_logger()
 
@@ -33,6 +35,10 @@ class Meter:
         for kind in ("input", "cache_read", "cache_write", "output"):
             if count := getattr(record.tokens, kind):
                 _series(TOKENS, record.tenant, kind).inc(count)
+        if record.cost_usd is not None:
+            _series(SPENT, record.tenant).inc(record.cost_usd)
+            if record.baseline_usd is not None:
+                SAVED.labels(record.tenant).inc(record.baseline_usd - record.cost_usd)
         names = {"request_id": record.request_id, "tenant": record.tenant, "conversation": record.conversation}
         target = f"{record.provider}/{record.target_model}"
         miss = record.miss

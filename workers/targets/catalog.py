@@ -10,6 +10,7 @@ from shared.config.models import ASKED_NAME, Routing
 from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.settings import Config
+from shared.config.tenants import allows
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
@@ -52,6 +53,8 @@ class Catalog:
         name = request.get("model") or ""
         if name and not self._config.tenant(envelope.tenant).allows(name):
             raise Refusal(403, f"Tenant {envelope.tenant} may not use the model {name}. GET /v1/models lists its own.")
+        if name and not allows(envelope.key_models, name):
+            raise Refusal(403, f"The key {envelope.key} may not use the model {name}. GET /v1/models lists its own.")
         given = tuple((key, envelope.headers[key]) for key in ("x-api-key", "authorization") if key in envelope.headers)
         at = self._clock() // PRICE_SECONDS * PRICE_SECONDS
         return self._targets(_Ask(name, envelope.dialect, given, _price_context(request.get), in_batch, at))
