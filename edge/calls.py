@@ -76,7 +76,11 @@ class Calls:
         self._bodies = Bodies(process.config.limits)
 
     def add_routes(self, app: web.Application) -> None:
-        routes = [web.get("/v1/models", self._models), web.get("/v1/models/{name:.+}", self._model)]
+        routes = [
+            web.get("/v1/models", self._models),
+            web.get("/v1/models/{name:.+}", self._model),
+            web.post("/v1/embeddings", partial(self._call, "embeddings")),
+        ]
         for dialect in DIALECTS.values():
             routes.append(web.post(dialect.route, partial(self._call, "")))
             routes.append(web.get(dialect.route, _decline_websocket))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from shared.config.savings import Level
 from shared.config.settings import Config
 from shared.redis.store import Store
+from workers.embeddings import Embeddings
 from workers.exchange import Sender
 from workers.failover import Failover
 from workers.gateway import Gateway
@@ -37,8 +38,21 @@ def build_gateway(
     transport = earlier.sender.transport if earlier else KeyTransport(HttpClient(config.limits))
     conversations = Conversations(config, store, clock)
     ledger = Ledger(store, config.cache.ledger_seconds)
-    preparer = Preparer(config, Catalog(config, transport, clock), ledger, conversations, default_level, clock)
-    recorder = Recorder(Budgets(config, store, clock), conversations, meter)
+    catalog = Catalog(config, transport, clock)
+    preparer = Preparer(config, catalog, ledger, conversations, default_level, clock)
+    budgets = Budgets(config, store, clock)
+    recorder = Recorder(budgets, conversations, meter)
     keep_warm = KeepWarm(config, transport, recorder, conversations, clock)
     sender = Sender(transport, recorder, conversations.prefixes, conversations.headroom, keep_warm, clock)
-    return Gateway(config, preparer, sender, Failover(config.failover, conversations.cooldowns))
+    failover = Failover(config.failover, conversations.cooldowns)
+    embeddings = Embeddings(
+        catalog=catalog,
+        cooldowns=conversations.cooldowns,
+        headroom=conversations.headroom,
+        failover=failover,
+        budgets=budgets,
+        transport=transport,
+        meter=meter,
+        clock=clock,
+    )
+    return Gateway(config, preparer, sender, failover, embeddings)

@@ -12,6 +12,7 @@ from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.store import refusal_for
+from workers.embeddings import Embeddings
 from workers.exchange import Attempt, NoTextReply, Sender
 from workers.failover import Failover
 from workers.lookups import Lookups
@@ -32,10 +33,13 @@ log = structlog.get_logger()
 class Gateway:
     """`assembly.build_gateway` makes one."""
 
-    def __init__(self, config: Config, preparer: Preparer, sender: Sender, failover: Failover) -> None:
+    def __init__(
+        self, config: Config, preparer: Preparer, sender: Sender, failover: Failover, embeddings: Embeddings
+    ) -> None:
         self.preparer = preparer
         self.sender = sender
         self._failover = failover
+        self._embeddings = embeddings
         self._patience = config.cache.fan_out_wait_seconds
         self._lookups = Lookups(preparer, sender.transport)
 
@@ -44,6 +48,8 @@ class Gateway:
         try:
             if envelope.action == "models":
                 return await self._lookups.list_models(envelope, sink)
+            if envelope.action == "embeddings":
+                return await self._embeddings.answer(envelope, body, sink)
             history = self.preparer.read(envelope, body)
             sink.started(bool(history.request.get("stream")))
             call, candidates = await self.preparer.prepare(envelope, history)

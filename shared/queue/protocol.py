@@ -35,7 +35,7 @@ class Envelope(msgspec.Struct):
     request_id: str
     tenant: str
     dialect_name: DialectName = msgspec.field(name="dialect")
-    action: str = ""  # "" for a model call; else "count_tokens", "compact" or "models".
+    action: str = ""  # "" for a model call; else "count_tokens", "compact", "models" or "embeddings".
     query: str = ""
     headers: dict[str, str] = {}
     key: str = ""  # The id of the client key.

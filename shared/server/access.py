@@ -59,6 +59,8 @@ def dialect_of(request: web.Request) -> Dialect:
     for dialect in DIALECTS.values():
         if path.startswith(dialect.route):
             return dialect
+    if path == "/v1/embeddings":
+        return CHAT
     sent_by_anthropic_client = "anthropic-version" in request.headers or "x-api-key" in request.headers
     return MESSAGES if sent_by_anthropic_client else CHAT
 

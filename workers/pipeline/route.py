@@ -1,14 +1,14 @@
 """Puts a model's targets in the order in which to try them, each with the reason for its place."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Part
 from workers.pipeline.spread import spread
-from workers.pipeline.target import Target
+from workers.pipeline.target import Room, Target
 
 FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.
 USUAL_OUTPUT_TOKENS = 300
@@ -46,9 +46,33 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
     fitting = [target for target in ranked if call.tokens <= (target.window or math.inf)]
     # Where none fits, the largest gets to say so in its own words.
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
-    first, *rest = sorted(fitting, key=lambda target: target.lane in call.snapshot.cooling)
-    reason = routing if first is ranked[0] else "context-window" if first is fitting[0] else "cooldown"
-    return [Candidate(first, reason), *(Candidate(target, "failover") for target in rest)]
+    return _cooling_last(fitting, call.snapshot.cooling, routing if fitting[0] is ranked[0] else "context-window")
+
+
+def route_alone(
+    targets: Sequence[Target],
+    routing: str,
+    *,
+    tokens: int,
+    lot: str,
+    cooling: frozenset[str],
+    rooms: Mapping[str, Room],
+) -> list[Candidate]:
+    """For a request that has no cache and no calls to follow."""
+    if len(targets) == 1:
+        return [Candidate(targets[0], "only-target")]
+    ranked = list(targets)
+    if routing == "least-cost":
+        ranked.sort(key=lambda target: rates.input if (rates := target.rates(tokens)) else math.inf)
+    elif routing == "spread":
+        ranked = spread(targets, rooms, max(1, tokens), lot)
+    return _cooling_last(ranked, cooling, routing)
+
+
+def _cooling_last(ranked: Sequence[Target], cooling: frozenset[str], reason: str) -> list[Candidate]:
+    first, *rest = sorted(ranked, key=lambda target: target.lane in cooling)
+    leading = Candidate(first, reason if first is ranked[0] else "cooldown")
+    return [leading, *(Candidate(target, "failover") for target in rest)]
 
 
 def _is_worth_staying(call: Call, target: Target) -> bool:

@@ -1,0 +1,93 @@
+"""Embeddings: routed, budgeted and metered like any call, and otherwise passed on as they came."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from shared import wire
+from shared.dialects import CHAT
+from shared.queue.protocol import Envelope
+from shared.usage.record import Tokens
+from workers.failover import Failover
+from workers.pipeline import embedding
+from workers.pipeline.embedding import Ending
+from workers.pipeline.history.request import Request
+from workers.pipeline.planning.headers import forwarded_headers, forwarded_query, route_headers
+from workers.pipeline.route import Candidate, route_alone
+from workers.sink import Sink
+from workers.state.attempt_span import trace_attempt
+from workers.state.budgets import Budgets
+from workers.state.cooldowns import Cooldowns
+from workers.state.headroom import Headroom
+from workers.state.meter import Meter
+from workers.state.worst_case import TOKENS_PER_ESTIMATED
+from workers.targets.catalog import Catalog
+from workers.transports import Outgoing, Transport
+from workers.transports.failure import Failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embeddings:
+    catalog: Catalog
+    cooldowns: Cooldowns
+    headroom: Headroom
+    failover: Failover
+    budgets: Budgets
+    transport: Transport
+    meter: Meter
+    clock: Callable[[], float]
+
+    async def answer(self, envelope: Envelope, body: bytes, sink: Sink) -> None:
+        request = embedding.read(body)
+        sink.started(False)
+        targets = self.catalog.targets(envelope, request)
+        candidates = route_alone(
+            targets,
+            self.catalog.routing(request.get("model")),
+            tokens=embedding.estimated_tokens(request),
+            lot=envelope.request_id,
+            cooling=await self.cooldowns.among(envelope.tenant, targets),
+            rooms=await self.headroom.of(targets) if targets[0].is_pooled else {},
+        )
+        await self.failover.run(envelope.tenant, candidates, partial(self._try_target, envelope, request, sink))
+
+    async def _try_target(self, envelope: Envelope, request: Request, sink: Sink, candidate: Candidate) -> None:
+        target = candidate.target
+        outgoing = Outgoing(
+            dialect=CHAT,
+            headers=forwarded_headers(envelope, target, CHAT),
+            body=embedding.request_for(target, request),
+            query=forwarded_query(envelope, target, CHAT),
+            path=embedding.path_on(target),
+        )
+        worst = Tokens(input=embedding.estimated_tokens(request) * TOKENS_PER_ESTIMATED)
+        sink.confirm()
+        hold = await self.budgets.hold(envelope, target, worst)
+        began = self.clock()
+        ending = Ending()
+        try:
+            reply, headers = await self._exchange(candidate, outgoing, ending)
+        except Failure as failure:
+            ending.kind = "failed"
+            ending.status = failure.status if failure.answered else ending.status
+            raise
+        finally:
+            record = embedding.record_of(envelope, request, target, ending, secrets.token_hex(12), began)
+            self.budgets.settle(hold, record.cost_usd or 0)
+            self.meter.add(record)
+            trace_attempt(record, target.provider, envelope.trace, "embeddings")
+        await sink.send(reply, last=True, status=ending.status, headers=headers)
+
+    async def _exchange(self, candidate: Candidate, outgoing: Outgoing, ending: Ending) -> tuple[bytes, dict[str, str]]:
+        """The reply and its headers. `ending` is filled in on the way, since the call may be cancelled."""
+        async with self.transport.open(candidate.target, outgoing) as response:
+            ending.status = response.status
+            self.headroom.note(candidate.target, response.headers)
+            reply = await response.whole()
+        try:
+            ending.reported = embedding.reported_tokens(reply)
+        except ValueError:
+            raise Failure.of(CHAT, 502, "The provider's reply holds no embeddings.") from None
+        ending.kind = "ok"
+        return reply, wire.JSON | response.headers | route_headers(candidate.target, candidate.reason, ())
