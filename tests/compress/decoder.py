@@ -68,7 +68,7 @@ def select(note, source):
         return [body for _, body in found]
     lines = source[first - 1 : last]
     flat, quote = " ".join(" ".join(lines).split()), note["quote"]
-    assert flat == quote or (flat.startswith(quote[:20]) and flat.endswith(quote[21:])), "the quotation is not there"
+    assert flat == quote or (flat.startswith(quote[:16]) and flat.endswith(quote[17:])), "the quotation is not there"
     return lines
 
 

@@ -34,7 +34,7 @@ def test_unnumbered_lines_are_found_by_a_quotation():
     history = History()
     history.read(TEXT)
     assert history.read("\n".join(LINES[5:15])) == (
-        '[same as lines 6-15 of previous Read `src/app.py`: "total_5 = compute_to…rs, region=14)"]'
+        '[same as lines 6-15 of previous Read `src/app.py`: "total_5 = comput…region=14)"]'
     )
 
 
@@ -59,7 +59,7 @@ def test_previous_counts_neither_this_call_nor_a_parallel_one_after_it():
 def test_a_repeat_within_one_result_needs_no_other():
     history = History()
     sent = history.run(f"{TEXT}\nagain\n{TEXT}")
-    assert sent == f'{TEXT}\nagain\n[same as lines 1-20 above: "total_0 = compute_to…rs, region=19)"]'
+    assert sent == f'{TEXT}\nagain\n[same as lines 1-20 above: "total_0 = comput…region=19)"]'
     assert history.shrunk.needs == ()
 
 

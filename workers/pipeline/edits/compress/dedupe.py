@@ -9,7 +9,7 @@ from .passages import Passage, Places, add_places, line_key, line_keys, passages
 from .source import Source
 
 MAX_HISTORY = 2_000_000  # In Source.size, newest first: a worker that is new to a conversation indexes it at once.
-MAX_SOURCES = 8
+MAX_SOURCES = 16
 MAX_PLACES = 4  # Of one line in one source.
 MIN_SAVING = 10  # Tokens. Less is not worth sending the reader elsewhere.
 COUNTABLE = 6  # Lines. A note quotes the end of a longer run too.
@@ -162,5 +162,5 @@ def _describe(match: Match, where: str) -> str:
     if passage.numbered:
         return f"{span} {where}"
     # A model cannot count its way to an unnumbered line, but it can find a quotation.
-    quote = excerpt("\n".join(passage.bodies[start : start + length]), 20, 14 if length > COUNTABLE else 0)
+    quote = excerpt("\n".join(passage.bodies[start : start + length]), 16, 10 if length > COUNTABLE else 0)
     return f'{span} {where}: "{quote}"'
