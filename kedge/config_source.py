@@ -21,6 +21,7 @@ class ConfigSource:
         self._path = path
         self._launch = launch
         self._last_good = int(os.environ.get(LAST_GOOD_FD) or 0)
+        self._has_client_keys = False
 
     def first(self) -> Config:
         try:
@@ -47,4 +48,7 @@ class ConfigSource:
         launch = self._launch
         if launch.port is not None and not config.has_client_keys and not is_loopback(launch.host):
             raise ConfigError(f"--host {launch.host} needs client keys, or anyone could use it: run `kedge key new`")
+        if self._has_client_keys and not config.has_client_keys:  # As a file that is half saved might have.
+            raise ConfigError(f"{path}: it has no client keys, so it would admit anyone. That takes a restart.")
+        self._has_client_keys = config.has_client_keys
         return config

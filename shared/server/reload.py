@@ -30,10 +30,11 @@ class Reloader:
     def reload(self, asking: str = "") -> Reloaded:
         try:
             wanted = self._read_config()
-        except ConfigError as fault:
-            log.error("config is broken, so the last good one stays", fault=str(fault))
+        except Exception as raised:  # No file may take a running gateway down.
+            fault = str(raised) if isinstance(raised, ConfigError) else f"reading it raised {type(raised).__name__}"
+            log.error("config is broken, so the last good one stays", fault=fault)
             RELOAD_FAILED.set(1)
-            return Reloaded(asking, self._pubsub.name, fault=str(fault))
+            return Reloaded(asking, self._pubsub.name, fault=fault)
         needs_restart = [name for name, table in self._fixed.items() if getattr(wanted, name) != table]
         self._apply(wanted.model_copy(update=self._fixed))
         RELOAD_FAILED.set(0)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from shared.config.providers import Provider
 from shared.telemetry import tracing
 from shared.usage.record import Record
+from workers.pipeline.accounting.outcome import Outcome
 
 # By preset, where the conventions have another name.
 _PROVIDER_NAMES = {
@@ -17,11 +18,26 @@ _PROVIDER_NAMES = {
 }
 
 
-def trace_attempt(record: Record, provider: Provider, parent: tracing.Context, operation: str = "chat") -> None:
+def trace_outcome(outcome: Outcome, record: Record) -> None:
+    if not tracing.is_on():
+        return
+    streams = bool(outcome.plan.request.get("stream"))
+    has_begun = outcome.answered > outcome.began
+    reply = {
+        "gen_ai.request.stream": streams,
+        "gen_ai.response.id": outcome.reader.id if outcome.reader.id.isprintable() else None,
+        "gen_ai.response.time_to_first_chunk": outcome.answered - outcome.began if streams and has_begun else None,
+    }
+    trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace, "chat", reply)
+
+
+def trace_attempt(
+    record: Record, provider: Provider, parent: tracing.Context, operation: str, reply: tracing.Facts | None = None
+) -> None:
     if not tracing.is_on():
         return
     span = tracing.begin("CLIENT", f"{operation} {record.target_model}", parent, record.at)
-    facts = {"gen_ai.operation.name": operation, **_conventional(record, provider), **_our_own(record)}
+    facts = {"gen_ai.operation.name": operation, **_conventional(record, provider), **_our_own(record), **(reply or {})}
     error = None
     if record.outcome == "failed":
         error = str(record.status) if record.status >= 300 else "broken-reply" if record.status else "no-reply"
@@ -34,7 +50,7 @@ def _conventional(record: Record, provider: Provider) -> tracing.Facts:
     usage = {
         "gen_ai.usage.input_tokens": tokens.prompt,  # The conventions count the cached ones in.
         "gen_ai.usage.cache_read.input_tokens": tokens.cache_read,
-        "gen_ai.usage.cache_creation.input_tokens": tokens.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": tokens.cache_write,
         "gen_ai.usage.output_tokens": tokens.output,
     }
     return {

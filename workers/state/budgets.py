@@ -52,16 +52,15 @@ end
 
 
 class Hold(NamedTuple):
-    """A batch stores these."""
+    """A batch stores these, as arrays whose length is a stored format."""
 
-    account: str
+    account_names: str  # With spaces between them.
     nanodollars: int
     id: str
-    more_accounts: tuple[str, ...] = ()
 
     @property
     def accounts(self) -> list[str]:
-        return [self.account, *self.more_accounts]
+        return self.account_names.split()
 
 
 class Budgets:
@@ -87,8 +86,8 @@ class Budgets:
         if (cost := target.cost(worst)) is None:
             reason = f"The {budgets[0].owner} has a budget"
             raise Refusal(403, f"{reason}, so {target.name} needs a price in Kedge's config.")
-        first, *more = (budget.account for budget in budgets)
-        hold = Hold(first, math.ceil(cost * NANO), secrets.token_hex(8), tuple(more))
+        accounts = " ".join(budget.account for budget in budgets)
+        hold = Hold(accounts, math.ceil(cost * NANO), secrets.token_hex(8))
         verdict = await self._take(hold, budgets, math.ceil(max(seconds, self._config.limits.reply_seconds)))
         if not verdict:
             return hold
