@@ -12,6 +12,7 @@ COMMANDS = {
     "replay": "kedge.replay:replay",
     "batch": "kedge.batch:batch",
     "key": "kedge.keys:key",
+    "budgets": "kedge.budgets:budgets",
     "reload": "kedge.reload:reload",
     "check": "kedge.check:check",
     "edge": "kedge.roles:edge",

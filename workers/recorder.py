@@ -9,7 +9,7 @@ from workers.pipeline.accounting.record import record_of
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
-from workers.state.attempt_span import trace_attempt
+from workers.state.attempt_span import trace_outcome
 from workers.state.budgets import Budgets, Hold
 from workers.state.conversations import Conversations
 from workers.state.meter import Meter
@@ -42,10 +42,10 @@ class Recorder:
         """After the reply's last frame."""
         record = record_of(outcome, secrets.token_hex(12))
         self._meter.add(record)
-        trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace)
+        trace_outcome(outcome, record)
 
     def record_ping(self, outcome: Outcome, hold: Hold | None) -> None:
         record = msgspec.structs.replace(record_of(outcome, secrets.token_hex(12)), shape="keep-warm")
         self._meter.add(record)
-        trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace)
+        trace_outcome(outcome, record)
         self._budgets.settle(hold, record.cost_usd or 0)
