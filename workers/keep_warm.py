@@ -16,7 +16,7 @@ from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.lifetimes import RENEW_AT
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
-from workers.pipeline.planning.ping import may_ping, ping
+from workers.pipeline.planning.ping import Ping, may_ping
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
 from workers.recorder import Recorder
@@ -24,18 +24,20 @@ from workers.state.conversations import Conversations
 from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure
 
-MEMORY_PER_BYTE = 4  # A request is held parsed as well as raw.
+BYTES_BESIDE_BODY = 8192
 
 
 @dataclass
 class _Held:
-    call: Call
-    plan: Plan
+    ping: Ping
     trail: Trail
-    size: int
     ttl: float
     used_at: float
     pings: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.ping.body) + BYTES_BESIDE_BODY
 
     @property
     def due(self) -> float:
@@ -62,14 +64,14 @@ class KeepWarm:
         self._held: LRUCache[tuple[str, str], _Held] = LRUCache(room, getsizeof=lambda held: held.size)
         self._pinging: set[asyncio.Task[None]] = set()
 
-    def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
+    def hold(self, call: Call, plan: Plan, trail: Trail, _body_bytes: int = 0) -> None:
         """Take the place of the conversation's last call."""
         name = (call.envelope.tenant, trail.conversation)
         warmth = trail.warmth.get(plan.target.id)
         self._held.pop(name, None)
         if self._is_on and warmth and warmth.used_at == trail.at and may_ping(plan):
             with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
-                self._held[name] = _Held(call, plan, trail, body_bytes * MEMORY_PER_BYTE, warmth.ttl, warmth.used_at)
+                self._held[name] = _Held(Ping.after(call, plan, trail), trail, warmth.ttl, warmth.used_at)
 
     async def run(self) -> None:
         while True:
@@ -89,28 +91,32 @@ class KeepWarm:
         return self._pinging
 
     async def _renew(self, name: tuple[str, str], held: _Held) -> None:
-        envelope = held.call.envelope
+        envelope = held.ping.call.envelope
         with contextlib.suppress(RedisError, Refusal):
-            forecast = replace(held.plan.forecast, gaps=await self._gaps.of(envelope.tenant))
-            pays = forecast.pays_to_renew(held.trail.ending, held.ttl, held.pings)
-            if not pays or not await self._trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
+            if not await self._trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
+                return
+            if not await self._pays(held):
                 return
             began = self._clock()
             if began < held.used_at + held.ttl and await self._ping(held, began):
                 self._trails.renew(envelope.tenant, held.trail, (began, self._clock()))
                 self._held.setdefault(name, replace(held, used_at=began, pings=held.pings + 1))
 
+    async def _pays(self, held: _Held) -> bool:
+        ping = held.ping
+        tenant = ping.call.envelope.tenant
+        forecast = replace(ping.plan.forecast, gaps=await self._gaps.of(tenant))
+        return forecast.pings(held.trail.ending, held.ttl, held.pings) > 0
+
     async def _ping(self, held: _Held, began: float) -> bool:
         """Whether the entry was there to renew. A ping that had to write it again is the last."""
-        plan = held.plan
-        if not (request := ping(plan)):
-            return False
-        reader = ReplyReader(request.dialect, plan.target.provider)
+        call, plan = await asyncio.to_thread(held.ping.unpacked)
+        reader = ReplyReader(plan.request.dialect, plan.target.provider)
         status = 0
         kind: OutcomeKind = "failed"
-        hold = await self._recorder.reserve(held.call, plan, output_tokens=1)
+        hold = await self._recorder.reserve(call, plan, output_tokens=plan.target.provider.min_output_tokens)
         try:
-            async with self._transport.open(plan.target, Outgoing.of(plan)._replace(body=request)) as response:
+            async with self._transport.open(plan.target, Outgoing.of(plan)) as response:
                 status = response.status
                 reader.whole(wire.loads(await response.whole()))
                 kind = "ok"
@@ -120,7 +126,7 @@ class KeepWarm:
             pass
         finally:
             outcome = Outcome(
-                call=held.call,
+                call=call,
                 plan=plan,
                 reader=reader,
                 kind=kind,

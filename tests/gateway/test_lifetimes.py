@@ -1,50 +1,11 @@
 import pytest
 
 from kedge.simulator import Model, Reply, ToolCall
+from shared.redis import keys
 from tests.gateway.talk import MARKER, Talk, lifetimes, words
-from workers.pipeline.cache.gaps import Survival, bucket
-from workers.pipeline.cache.lifetimes import CostForecast
-from workers.pipeline.target import USUAL_RATIOS
+from workers.state.gap_log import WEEK
 
-NO_GAPS = {"tool-call": Survival({}), "answer": Survival({}), "one-off": Survival({})}
 KEEP_WARM = "[cache]\nkeep_warm = true\n"
-
-
-def forecast(gaps, calls=10, running=()):
-    """`gaps` counts the waits after a tool call, by their seconds."""
-    waits = Survival({bucket(seconds): count for seconds, count in gaps.items()}, running)
-    return CostForecast(NO_GAPS | {"tool-call": waits}, USUAL_RATIOS, 300, 3600, calls)
-
-
-@pytest.mark.parametrize(
-    ("gaps", "running", "long"),
-    [
-        ({}, [], False),
-        ({10: 1000}, [], False),
-        ({10: 950, 900: 50}, [], True),
-        ({10: 950, 9000: 50}, [], False),  # Longer than either lifetime.
-        ({10: 95, 900: 5}, [9e4] * 100, False),  # Conversations here end after two calls.
-    ],
-)
-def test_the_long_lifetime_is_chosen_only_where_gaps_show_that_it_pays(gaps, running, long):
-    assert forecast(gaps, 1, running).pays_to_write_long() == long
-
-
-def test_a_wait_that_is_still_running_does_not_count_as_a_short_gap():
-    assert Survival({bucket(10): 500, bucket(900): 500}, [20] * 1000).beyond(300) == pytest.approx(0.75, abs=0.01)
-
-
-def test_pings_stop_before_they_cost_a_rewrite():
-    returns_late = CostForecast(NO_GAPS | {"answer": Survival({bucket(3400): 100})}, USUAL_RATIOS, 300, None, 1)
-
-    assert [done for done in range(30) if returns_late.pays_to_renew("answer", 300, done)][-1] == 11
-
-
-def test_no_ping_holds_a_conversation_at_five_minutes_when_an_hour_is_cheaper():
-    gaps, ends = {10: 900, 400: 100}, [9e4]
-
-    assert not forecast(gaps, 50, ends).pays_to_renew("tool-call", 300, 0)
-    assert forecast({10: 9000, 400: 100}, 2, ends * 500).pays_to_renew("tool-call", 300, 0)
 
 
 async def talk_with_gaps(bench, gaps, dress=Talk.body, talk=None, **options):
@@ -57,7 +18,7 @@ async def talk_with_gaps(bench, gaps, dress=Talk.body, talk=None, **options):
 
 @pytest.mark.parametrize("dress", [Talk.body, Talk.marked, lambda talk: talk.body(cache_control=MARKER)])
 async def test_a_conversation_moves_to_an_hour_on_a_cold_write_and_stays(bench, dress):
-    await talk_with_gaps(bench, [0, 10, 10, 600, 600, 600, 10, 600, 10], dress)
+    await talk_with_gaps(bench, [0, 10, 10, 600, 600, 600, 600, 10, 600, 10], dress)
 
     used = [set(lifetimes(call.body)) for call in bench.anthropic.calls]
     moved = used.index({"1h"})
@@ -88,7 +49,7 @@ async def test_one_tenants_gaps_teach_another_nothing(bench):
 async def test_openai_gets_twelve_hours_where_it_offers_them(bench, dialect, ttl):
     bench.openai.model = Model("explicit", lifetimes=(1800, 43200))
 
-    await talk_with_gaps(bench, [0] + [3000] * 5, talk=Talk(dialect, "gpt-5.6"))
+    await talk_with_gaps(bench, [0] + [3000] * 9, talk=Talk(dialect, "gpt-5.6"))
 
     assert bench.openai.calls[-1].body.get("prompt_cache_options", {}).get("ttl") == ttl
 
@@ -153,3 +114,65 @@ async def test_no_ping_pays_full_price_for_an_unmarked_tail(bench):
     await talk_with_gaps(bench, SLOW, marked_early, Talk().reply(words("tail", 3000)))
 
     assert not any(call.ping for call in bench.anthropic.calls)
+
+
+async def gaps_counted(bench):
+    await bench.store.ask("PING")
+    counts = await bench.store.client.hvals(keys.GAPS("default", str(int(bench.now // WEEK))))
+    return sum(map(int, counts))
+
+
+async def test_a_call_that_is_sent_again_is_no_gap(bench):
+    talk = await talk_with_gaps(bench, [0, 10])
+
+    for _ in range(3):
+        await bench.wait(400)
+        await bench.send(talk)
+
+    assert await gaps_counted(bench) == 1
+
+
+async def test_a_call_that_is_retried_after_an_error_ends_one_gap(bench):
+    talk = (await talk_with_gaps(bench, [0])).use_tool("ok")
+
+    for _ in range(3):
+        too_many_markers = [{"type": "text", "text": "x", "cache_control": MARKER}] * 5
+        refused = talk.body(messages=[*talk.body()["messages"], {"role": "user", "content": too_many_markers}])
+        assert (await bench.post(refused)).status == 400
+    await bench.send(talk)
+
+    assert await gaps_counted(bench) == 1
+
+
+async def test_a_new_tenants_first_pause_is_bridged(bench):
+    bench.worker(KEEP_WARM)
+
+    await talk_with_gaps(bench, [0, 10, 500])
+
+    _, before, ping, last = bench.anthropic.calls
+    assert ping.ping and last.bill.read == before.bill.total
+
+
+@pytest.mark.parametrize(
+    ("config", "model", "limit"),
+    [
+        ("", "gpt-5.6", {"max_completion_tokens": 16}),
+        (
+            'markers = { chat = "prompt_cache_breakpoint" }\nmax_tokens_field = "max_tokens"\n',
+            "gpt-4.1",
+            {"max_tokens": 1},
+        ),
+    ],
+)
+async def test_a_chat_ping_has_the_output_limit_that_its_target_takes(bench, config, model, limit):
+    bench.openai.model = Model("explicit", lifetimes=(1800, 43200))
+    price = "price = { input = 1, cache_read = 0.05, output = 5 }"
+    target = f'{{ provider = "own", model = "{model}", {price} }}'
+    row = '[providers.own]\npreset = "openai"\nbase_url = "OPENAI/v1"\napi_key = "k"\ncache_ttl_seconds = 1800\n'
+    bench.worker(f"{KEEP_WARM}{row}{config}[models.mine]\ntargets = [{target}]")
+
+    await talk_with_gaps(bench, [0, 2500], lambda talk: talk.body(max_tokens=500), Talk("chat", "mine"))
+
+    _, ping, _ = bench.openai.calls
+    assert {name: value for name, value in ping.body.items() if name.startswith("max_")} == limit
+    assert (ping.body["model"], (await bench.records())[1].model) == (model, "mine")

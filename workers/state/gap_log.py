@@ -7,12 +7,15 @@ from typing import get_args
 
 from shared.redis import keys
 from shared.redis.store import Store
-from workers.pipeline.cache.gaps import Gaps, Survival, bucket
+from workers.pipeline.cache.gaps import Gaps, Waits, bucket
 from workers.pipeline.cache.trail import Ending, Trail
 
 WEEK = 7 * 86400  # This week's and last week's gaps count, so that old habits fade.
 MOST_RUNNING = 1000  # Of each ending. Beyond that, the oldest count as conversations that are over.
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
+
+# A wait ends once. A call that is tried again after an error, or a fork, finds it already ended.
+_END = "if redis.call('ZREM', KEYS[1], ARGV[1]) == 1 then redis.call('HINCRBY', KEYS[2], ARGV[2], 1) end"
 
 
 class GapLog:
@@ -26,10 +29,14 @@ class GapLog:
         running = keys.WAITING(tenant, trail.ending)
         self._store.tell("ZADD", running, trail.at, trail.end)
 
-    def end(self, tenant: str, trail: Trail) -> None:
+    def end(self, tenant: str, trail: Trail, *, is_retry: bool = False) -> None:
+        """A retry has the same history as the call that left this trail. Its wait starts again, and is no gap."""
+        running = keys.WAITING(tenant, trail.ending)
+        if is_retry:
+            self._store.tell("ZREM", running, trail.end)
+            return
         seconds = self._clock() - trail.at
-        self._store.tell("ZREM", keys.WAITING(tenant, trail.ending), trail.end)
-        self._store.tell("HINCRBY", self._ended(tenant), f"{trail.ending} {bucket(seconds)}", 1)
+        self._store.tell("EVAL", _END, 2, running, self._ended(tenant), trail.end, f"{trail.ending} {bucket(seconds)}")
         if seconds > 10 * self._fresh_seconds:
             self._known.pop(tenant, None)  # Long gaps are rare, and a cold write is about to go by this one.
 
@@ -54,7 +61,7 @@ class GapLog:
         counts: dict[str, Counter[str]] = {ending: Counter(over=n) for ending, n in zip(ENDINGS, over, strict=True)}
         for ending, key, count in zip(ENDINGS, lists, over, strict=True):
             self._store.tell("HINCRBY", self._ended(tenant), f"{ending} over", count)
-            self._store.tell("ZREMRANGEBYSCORE", key, "-inf", now - 2 * WEEK)
+            self._store.tell("ZREMRANGEBYSCORE", key, "-inf", (now // WEEK - 1) * WEEK)
         self._store.tell("EXPIRE", self._ended(tenant), 2 * WEEK)
         fields = this_week + last_week
         for field, count in zip(fields[::2], fields[1::2], strict=True):
@@ -64,7 +71,7 @@ class GapLog:
         for ending, running in zip(ENDINGS, (calls, answers, one_offs), strict=True):
             abandoned = counts[ending].pop("over")
             ended = {int(name): count for name, count in counts[ending].items()}
-            gaps[ending] = Survival(ended, (now - float(start) for start in running[1::2]), abandoned)
+            gaps[ending] = Waits(ended, (now - float(start) for start in running[1::2]), abandoned)
         return gaps
 
     def _ended(self, tenant: str, weeks_ago: int = 0) -> str:

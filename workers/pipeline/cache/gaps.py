@@ -2,42 +2,42 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 from workers.pipeline.cache.trail import Ending
 
 BUCKETS_PER_DOUBLING = 8
-PRIOR_GAPS = 3  # Imagined instant returns, so that one early slow gap does not look like the rule.
+DOUBTFUL_WAITS = 3  # Added to those seen, so that the first few do not look like the rule.
 
 
 def bucket(seconds: float) -> int:
     return round(BUCKETS_PER_DOUBLING * math.log2(max(seconds, 0.001)))
 
 
-class Survival:
-    """The Kaplan-Meier estimate. A wait that is still running says only that it has lasted this long."""
+class Waits:
+    """What was seen after one kind of reply: the gaps that a call ended, by bucket, and the ages of the rest."""
 
     def __init__(self, ended: Mapping[int, int], running: Iterable[float] = (), abandoned: int = 0) -> None:
-        waiting = Counter(map(bucket, running))
-        self.returns = sum(ended.values())
-        self.waits = self.returns + waiting.total() + abandoned
-        at_risk = self.waits
-        self._seconds: list[float] = []
-        self._left = [self.waits / (self.waits + PRIOR_GAPS)]
-        for index in sorted(ended.keys() | waiting.keys()):
-            if count := ended.get(index, 0):
-                self._seconds.append(2 ** (index / BUCKETS_PER_DOUBLING))
-                self._left.append(self._left[-1] * (1 - count / at_risk))
-            at_risk -= count + waiting[index]
+        buckets = sorted(ended)
+        self._seconds = [2 ** (index / BUCKETS_PER_DOUBLING) for index in buckets]
+        self._within = [0, *accumulate(ended[index] for index in buckets)]
+        self._running = sorted(running)
+        self._abandoned = abandoned
+        self.returns = self._within[-1]
+
+    def returns_after(self, seconds: float) -> int:
+        """How many conversations came back after a longer gap than this."""
+        return self.returns - self._within[bisect_right(self._seconds, seconds)]
+
+    def silent_for(self, seconds: float) -> int:
+        """How many have not come back, though this long has passed."""
+        return self._abandoned + len(self._running) - bisect_right(self._running, seconds)
 
     def beyond(self, seconds: float) -> float:
-        """The share of calls that no call follows within this time."""
-        return self._left[bisect_right(self._seconds, seconds)]
-
-    @property
-    def never(self) -> float:
-        return self._left[-1]
+        """The share of calls that no call has followed within this time."""
+        silent = self.silent_for(-math.inf)
+        return (self.returns_after(seconds) + silent) / (self.returns + silent + DOUBTFUL_WAITS)
 
 
-Gaps = Mapping[Ending, Survival]
+Gaps = Mapping[Ending, Waits]

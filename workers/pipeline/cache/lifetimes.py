@@ -1,16 +1,27 @@
-"""Chooses a cache lifetime, and whether to renew it, by expected cost. docs/caching.md derives the rules.
+"""Chooses a cache lifetime and its pings together, by expected cost. docs/caching.md derives the rules.
 
 Costs here are dollars for each token of the prefix as it is now.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from workers.pipeline.cache.gaps import Gaps, Survival
+from workers.pipeline.cache.gaps import Gaps
+from workers.pipeline.cache.pauses import IMAGINED_CALLS, Pauses
 from workers.pipeline.cache.trail import Ending
 from workers.pipeline.target import Rates
 
 RENEW_AT = 0.9  # Of a lifetime: the rest is for the ping to arrive in.
 MOST_PINGS = 50  # In one wait, where reads are so cheap that the price of a rewrite sets no useful bound.
+HORIZON_CALLS = 60  # However long a conversation goes on, it fills its window, is compacted, and starts a new cache.
+_IN_CONVERSATION: tuple[Ending, ...] = ("tool-call", "answer")
+
+
+class _Run(NamedTuple):
+    """Pings, one after another, in a wait."""
+
+    pings: int
+    saving: float  # Summed over the tenant's waits.
 
 
 @dataclass(frozen=True)
@@ -20,54 +31,67 @@ class CostForecast:
     short: float  # Seconds.
     long: float | None
     calls: int  # In the conversation so far.
+    keeps_warm: bool = False  # Pings are on, and this conversation can have them.
 
     def pays_to_write_long(self) -> bool:
         """On a cold write."""
-        return self._long_advantage() > self.rates.write_long - self.rates.write
+        return self._long_advantage() > 0
 
-    def pays_to_renew(self, ending: Ending, ttl: float, done: int) -> bool:
-        """Whether a run of further pings is expected to pay, in a wait that has had `done` of them."""
-        wait = self.gaps[ending]
-        read = self.rates.read
-        period = ttl * RENEW_AT
-        rewrite = self.rates.write_long
+    def pings(self, ending: Ending, ttl: float, done: int = 0, at_stake: float = 1) -> int:
+        """How many more pings are worth sending if the wait goes on, after `done` of them.
+
+        `at_stake` is the share of the prefix that would expire without them. A ping pays to read all of it.
+        """
+        loss = self.rates.write_long - self.rates.read
         if ttl != self.long:
             # Expiry is also the only chance to move to the long lifetime, so it may cost less than it seems.
-            rewrite = min(self.rates.write, rewrite - self._long_advantage())
-        spent = 0.0
-        for pings in range(done + 1, MOST_PINGS + 1):
-            if pings * read > self.rates.write:
-                break
-            spent += read * wait.beyond(pings * period)
-            # One gap is left out of the evidence, so that a single lucky return buys no pings.
-            rescued = wait.beyond(done * period + ttl) - wait.beyond(pings * period + ttl) - 1 / max(1, wait.waits)
-            if rewrite > read and rescued * (rewrite - read) > spent:
-                return True
-        return False
+            loss = self.rates.write - self.rates.read - max(0, replace(self, keeps_warm=True)._long_advantage())
+        return self._best_run(self._pauses(ending), ttl, loss * at_stake, done).pings
 
     def calls_to_come(self) -> float:
         """As many as the tenant's conversations have for each that ends, and no fewer than this one has had."""
-        ended = 1 + sum(wait.never * wait.waits for wait in self._waits)
-        return max(self.calls, sum(wait.returns for wait in self._waits) / ended)
+        ended = sum(self._pauses(ending).conversations_over() for ending in _IN_CONVERSATION)
+        return max(self.calls, self._returns / (ended + 1))
 
     @property
-    def _waits(self) -> tuple[Survival, Survival]:
-        return self.gaps["tool-call"], self.gaps["answer"]
+    def _returns(self) -> int:
+        return sum(self.gaps[ending].returns for ending in _IN_CONVERSATION)
+
+    def _pauses(self, ending: Ending) -> Pauses:
+        return Pauses(self.gaps[ending], ending, self.short)
 
     def _long_advantage(self) -> float:
-        """What the rest of the conversation saves at the long lifetime, the write now aside."""
+        """What the long lifetime saves in the calls to come, less its dearer write."""
         if not self.long:
             return 0
-        read = self.rates.read
-        write = self.rates.write
-        write_long = self.rates.write_long
-        saving = self._expiries(self.short) * (write - read) - self._expiries(self.long) * (write_long - read)
-        # The calls to come are geometric in number, and each adds as much as the mean call so far.
-        ahead = self.calls_to_come()
-        growth = ahead / self.calls
-        return max(0, saving * ahead * (1 + growth) - (write_long - write) * growth)
+        at_short = self._cost_of_waits(self.short, self.rates.write)
+        at_long = self._cost_of_waits(self.long, self.rates.write_long)
+        saving_per_call = (at_short - at_long) / (self._returns + IMAGINED_CALLS)
+        premium = self.rates.write_long - self.rates.write
+        return saving_per_call * min(self.calls_to_come(), HORIZON_CALLS) - premium
 
-    def _expiries(self, ttl: float) -> float:
-        """The share of calls whose next call comes, but too late for this lifetime."""
-        late = sum(wait.waits * (wait.beyond(ttl) - wait.never) for wait in self._waits)
-        return late / max(1, sum(wait.waits for wait in self._waits))
+    def _cost_of_waits(self, ttl: float, write: float) -> float:
+        """Of all the tenant's, in rewrites and in the pings that best go with this lifetime."""
+        loss = write - self.rates.read
+        cost = 0.0
+        for pauses in map(self._pauses, _IN_CONVERSATION):
+            cost += pauses.longer_than(ttl) * loss
+            if self.keeps_warm:
+                cost -= self._best_run(pauses, ttl, loss, 0).saving
+        return cost
+
+    def _best_run(self, pauses: Pauses, ttl: float, loss: float, done: int) -> _Run:
+        """A ping is paid in each wait that is still going on, and saves `loss` in each that it carries to its end."""
+        period = ttl * RENEW_AT
+        at_risk = pauses.longer_than(done * period + ttl)
+        endless = pauses.endless((done + 1) * period)
+        best = _Run(0, 0)
+        spent = 0.0
+        for count in range(done + 1, MOST_PINGS + 1):
+            spent += self.rates.read * (pauses.longer_than(count * period) + endless)
+            if count * self.rates.read > self.rates.write or spent > at_risk * loss:
+                break
+            rescued = at_risk - pauses.longer_than(count * period + ttl)
+            if (saving := rescued * loss - spent) > best.saving:
+                best = _Run(count - done, saving)
+        return best
