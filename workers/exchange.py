@@ -103,7 +103,7 @@ class Exchange:
         trail = self._conclude("failed" if self._reader.error or self._rewriter.failed else "ok")
         await self._send(ending, last=True)
         if trail:
-            self._sender.keep_warm.hold(self._call, self._plan, trail, response.sent_bytes)
+            self._sender.keep_warm.hold(self._call, self._plan, trail)
         await response.finish()
 
     async def _read(self, response: Response) -> bytes:

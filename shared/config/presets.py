@@ -66,6 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             r"^gpt-4o": {"max_output_tokens": 16384},
             r"^gpt-4\.1": {"max_output_tokens": 32768},
             r"^(o\d|gpt-[5-9])": {"efforts": _THREE_EFFORTS, "refused_fields": ["temperature", "top_p", "stop"]},
+            r"^gpt-[5-9]": {"min_output_tokens": 16},
             r"^gpt-(5\.[4-9]|[6-9])": {
                 "efforts": ["none", *_THREE_EFFORTS, "xhigh"],
                 "fields_with_tools": {"reasoning_effort": "none"},

@@ -63,6 +63,7 @@ class Provider(Section):
     # How to word a request that is translated for it.
     max_tokens_field: str = "max_tokens"
     default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
+    min_output_tokens: PositiveInt = 1  # The lowest limit that it takes on Chat.
     max_output_tokens: PositiveInt | None = None
     max_unstreamed_tokens: PositiveInt | None = None
     efforts: tuple[Effort, ...] = ()  # The levels that it takes. Another becomes the nearest.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from shared.queue.protocol import Envelope
 from workers.pipeline.cache.gaps import Gaps
 from workers.pipeline.cache.lifetimes import CostForecast
+from workers.pipeline.cache.renewal import can_renew
 from workers.pipeline.cache.trail import Origin, Trail, Warmth
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
@@ -22,6 +23,7 @@ class Snapshot:
     gaps: Gaps
     heads: frozenset[str]  # Targets on which another conversation has warmed the tools and system prompt.
     cooling: frozenset[str]  # The lanes of targets that have just failed.
+    keeps_warm: bool = False  # The config allows pings.
     is_shared: bool = False  # A recent call had the same history up to the last block.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
     origin: Origin | None = None  # Of the reply that this request names.
@@ -85,4 +87,5 @@ class Call:
         calls = self.trail.calls + 1 if self.trail else 1
         rates = target.rates(self.tokens) or USUAL_RATIOS
         long = provider.long_cache_ttl_seconds if has_long else None
-        return CostForecast(self.snapshot.gaps, rates, provider.cache_ttl_seconds, long, calls)
+        keeps_warm = self.snapshot.keeps_warm and can_renew(self.anchored, target, self.betas)
+        return CostForecast(self.snapshot.gaps, rates, provider.cache_ttl_seconds, long, calls, keeps_warm)

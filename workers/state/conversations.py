@@ -33,6 +33,7 @@ class Conversations:
         self.prefixes = Prefixes(store, clock)
         self.cooldowns = Cooldowns(store)
         self.headroom = Headroom(store)
+        self._keeps_warm = config.cache.keep_warm
 
     async def load(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
         """A call that only counts tokens leaves the conversation waiting."""
@@ -50,8 +51,9 @@ class Conversations:
                 self.cooldowns.among(tenant, targets),
             )
         if trail and moves_on:
-            self.gaps.end(tenant, trail)
-        snapshot = Snapshot(trail=trail, gaps=await self.gaps.of(tenant), heads=heads, cooling=cooling)
+            self.gaps.end(tenant, trail, is_retry=trail.end == history.end(len(history.blocks)))
+        gaps = await self.gaps.of(tenant)
+        snapshot = Snapshot(trail=trail, gaps=gaps, heads=heads, cooling=cooling, keeps_warm=self._keeps_warm)
         return await self._with_rare_state(snapshot, envelope, history, targets)
 
     def save(self, outcome: Outcome) -> Trail:

@@ -34,6 +34,11 @@ class Prefixes:
         head = plan.source.prefix(plan.source.head)
         self._store.tell("SET", _key(keys.HEAD, tenant, plan.target, head), began + ttl, "PX", _ms(ttl))
 
+    async def head_is_busy(self, tenant: str, target: Target, head: bytes) -> bool:
+        """Whether calls have used it in the last half of a lifetime, and so are likely to keep it warm."""
+        until = float(await self._store.ask("GET", _key(keys.HEAD, tenant, target, head)) or 0)
+        return until > self._clock() + target.provider.cache_ttl_seconds / 2
+
     async def was_just_sent(self, tenant: str, history: History, seconds: float) -> bool:
         """Whether a recent call had this history, its last block aside."""
         key = keys.SENT(tenant, history.prefix(max(0, len(history.blocks) - 1)).hex())
