@@ -14,6 +14,8 @@ from workers.sink import Sink
 from workers.state.budget_alerts import BudgetAlerts
 from workers.state.meter import Meter
 
+HANDOVER_POLL_SECONDS = 1
+
 
 async def serve(process: Process) -> None:
     meter = Meter(process.store)
@@ -71,7 +73,7 @@ class CurrentGateway:
             while (now := self._process.config).cache == config.cache and now.providers == config.providers:
                 if keep_warm is not self._gateway.sender.keep_warm and keep_warm.next_due() is None:
                     return
-                await asyncio.sleep(1)
+                await asyncio.sleep(HANDOVER_POLL_SECONDS)
 
     def _rebuild(self) -> None:
         process = self._process

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from types import SimpleNamespace as Stub
 
 import pytest
 from click.testing import CliRunner
@@ -10,11 +11,14 @@ from kedge.cli import main
 from kedge.simulator import Reply
 from kedge.supervisor import KEDGE
 from kedge.up import is_ready
+from shared.config.settings import Config
 from shared.server.access import key_hash, new_key
+from shared.server.role import Process, background
 from tests.operate import launched
 from tests.team.conftest import KEYS
 from tests.team.test_keys import results, submit
 from tests.trust.client import Client, question, until
+from workers import worker
 
 ADDED = '\n[models.added]\ntargets = [{ provider = "ordinary", model = "newcomer" }]\n'
 
@@ -83,9 +87,37 @@ async def test_up_reloads_at_sighup_and_restarts_children_on_the_last_good_confi
             assert await target() == "anthropic/newcomer"
         assert "Restarting" not in up.log.read_text()
 
-        [worker] = [child for child in up.children() if "worker" in child.cmdline()]
-        worker.kill()
+        [victim] = [child for child in up.children() if "worker" in child.cmdline()]
+        victim.kill()
 
         await up.says("The worker starts with the last good config")
         await launched.until(lambda: is_ready(f"127.0.0.1:{up.port}"))
         assert await target() == "anthropic/newcomer"
+
+
+@pytest.mark.parametrize(("change", "is_pinged"), [({"tenants": {"new": {}}}, True), ({"cache": {}}, False)])
+async def test_waiting_conversations_are_pinged_after_a_reload_that_leaves_pings_on(monkeypatch, change, is_pinged):
+    running = []
+
+    class Pinger:
+        def next_due(self):
+            return 1
+
+        async def run(self):
+            running.append(self)
+            try:
+                await asyncio.Future()
+            finally:
+                running.remove(self)
+
+    monkeypatch.setattr(worker, "HANDOVER_POLL_SECONDS", 0)
+    monkeypatch.setattr(worker, "build_gateway", lambda *_, **__: Stub(sender=Stub(keep_warm=Pinger())))
+    settings = {"cache": {"keep_warm": True}}
+    process = Process(Config(**settings), None, None, None, None)
+    async with background(worker.CurrentGateway(process, None, "safe").keep_warm()):
+        [first] = await until(lambda: running)
+
+        process.apply(Config(**settings | change))
+
+        await until(lambda: set(running) - {first})
+        assert (first in running) == is_pinged

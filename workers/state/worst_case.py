@@ -16,6 +16,7 @@ from workers.pipeline.planning.plan import Plan
 TOKENS_PER_ESTIMATED = 2  # The estimate is a token for four bytes; dense text has one for two.
 ASSUMED_OUTPUT_TOKENS = 8192  # Where a request sets no limit.
 TOKENS_PER_PAGE = 4600  # A PDF's page goes to the model as text, up to 3,000, and again as an image.
+MOST_PAGES = 10_000  # More than any provider takes.
 ASSUMED_PAGES = 100  # Of a PDF that is named by its address or id, or that cannot be opened.
 
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # Its warnings quote the file.
@@ -77,6 +78,7 @@ def _pages(data: Any) -> int:
         content = base64.b64decode(data.rpartition(",")[2])  # OpenAI's is a data URL.
         if b"%PDF" not in content[:1024]:
             return 1 + len(content) // (2 * TOKENS_PER_PAGE)  # Another kind of file counts as dense text.
-        return max(1, len(PdfReader(io.BytesIO(content)).pages))
+        catalog: Any = PdfReader(io.BytesIO(content)).root_object
+        return min(MOST_PAGES, max(1, int(catalog["/Pages"]["/Count"])))  # Walking a tiny file's tree can take seconds.
     except Exception:  # pypdf raises many kinds for a damaged file, which a provider may still read.
         return ASSUMED_PAGES
