@@ -2,13 +2,14 @@
 
 It claims nothing. It reads the head of the stream and the rows that those records touch, and then one script deletes
 the entries and writes the new rows, unless another aggregator has committed since the read. So a kill leaves nothing
-half done and nothing to take over.
+half done and nothing to take over. Where there is a database, the same script queues the records for it.
 """
 
 import asyncio
 import contextlib
 import secrets
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -22,8 +23,9 @@ from shared.redis import keys
 from shared.redis.link import Command
 from shared.redis.store import Script, Store
 from shared.server import access, role
-from shared.usage import record, routes
+from shared.usage import record, remote, routes
 from shared.usage.rollup import Rollup, RollupEntry, attempt_of
+from shared.usage.sources import Sources
 
 BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
 PAUSE_SECONDS = 0.2
@@ -61,6 +63,7 @@ _decode_record = msgspec.msgpack.Decoder(record.Record).decode
 class Batch:
     taken: list[bytes] = field(default_factory=list)  # Stream ids of all but the records of a later version.
     attempts: dict[str, RollupEntry] = field(default_factory=dict)
+    packed: dict[str, bytes] = field(default_factory=dict)  # The same records, as they came.
     unreadable: list[bytes] = field(default_factory=list)
 
 
@@ -115,6 +118,7 @@ class Aggregator:
                     continue
                 attempt = attempt_of(_decode_record(packed), self._settings)
                 batch.attempts.setdefault(attempt.call.id, attempt)
+                batch.packed.setdefault(attempt.call.id, packed)
             except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
                 batch.unreadable.append(packed[:4096])
             batch.taken.append(entry_id)
@@ -133,6 +137,10 @@ class Aggregator:
             *_remember(batch, fresh),
             *rollup.commands(dict(zip(rollup.tables, stored, strict=True))),
         ]
+        if self._settings.database:
+            commands += [
+                ("XADD", keys.UNSTORED, "*", record.STREAM_FIELD, batch.packed[each.call.id]) for each in fresh
+            ]
         arguments = [part for command in commands for part in (len(command), *command)]
         if not await self._store.run(COMMIT, [keys.ROLLUP_REVISION], revision, *arguments):
             return False
@@ -167,5 +175,21 @@ async def serve(process: role.Process) -> None:
     role.add_probes(app, ready)
     routes.add_routes(app, process)
     app.add_routes([web.get("/metrics", access.own_metrics)])
-    async with role.listening(app, process):
+    async with _database(process), role.listening(app, process):
         await aggregator.run(process.stopping)
+
+
+@contextlib.asynccontextmanager
+async def _database(process: role.Process) -> AsyncIterator[None]:
+    """Fill the database and answer questions from it, if there is one."""
+    if not (url := process.config.usage.database):
+        yield
+        return
+    from shared.usage.sql.database import Database  # The SQL library is loaded only where it is used.
+    from shared.usage.sql.keeper import Keeper
+
+    store = process.store
+    with contextlib.closing(Database(url)) as database:
+        keeper = Keeper(store, database, process.config.usage)
+        async with role.background(keeper.run(), remote.serve(Sources(store.client, database), process.config.usage)):
+            yield

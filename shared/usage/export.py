@@ -25,6 +25,8 @@ def as_csv(columns: Sequence[str], rows: Iterable[Row]) -> str:
 def _cell(column: str, value: object) -> object:
     if value is None:  # A spreadsheet takes an empty cell for 0.
         return UNKNOWN if column.endswith(("_usd", "_rate")) else ""
+    if isinstance(value, dict):
+        value = ",".join(f"{name}={each}" for name, each in value.items())
     if not isinstance(value, str):
         return value
     # Where the list separator is a semicolon, a spreadsheet starts a cell after each, whatever the quotes.

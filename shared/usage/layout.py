@@ -7,6 +7,7 @@ from shared.usage.totals import Totals
 
 EVERYONE = "*"  # No tenant can have this name. Summing here too keeps an admin's summary quick with many tenants.
 GROUPS = ("shape", "model", "provider", "tenant", "conversation", "cause", "day", "hour")
+STORED = "stored"  # A table by day, of the calls that were passed on to the database.
 OPEN_GROUPS = ("model", "conversation")  # Clients can make any number of these.
 NAME_LENGTH = 200
 MISSES_PER_DAY = 50
@@ -32,6 +33,14 @@ class StoredAttempt(msgspec.Struct, frozen=True, array_like=True):
     cost_usd: float | None
     baseline_usd: float | None
     miss: Miss | None
+    is_estimated: bool = False
+    key: str = ""
+    session: str = ""
+    tags: dict[str, str] = {}  # Only in the database: they could take more of Redis's memory than all the rest.
+
+    @property
+    def is_ping(self) -> bool:
+        return self.shape == "keep-warm"
 
 
 encode = msgspec.json.Encoder().encode
@@ -59,6 +68,9 @@ def call_of(record: Record) -> StoredAttempt:
         cost_usd=record.cost_usd,
         baseline_usd=record.baseline_usd,
         miss=record.miss and msgspec.structs.replace(record.miss, detail=record.miss.detail[:NAME_LENGTH]),
+        is_estimated=record.is_estimated,
+        key=record.key,
+        session=record.session[:NAME_LENGTH],
     )
 
 

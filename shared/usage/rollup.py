@@ -1,5 +1,6 @@
 """Records in, Redis commands out: what a batch of records changes in the rollups. No I/O."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
@@ -9,11 +10,9 @@ from typing import NamedTuple
 from shared.config.usage import Usage
 from shared.redis import keys
 from shared.redis.link import Command
-from shared.usage import layout, totals
+from shared.usage import fields, layout, totals
 from shared.usage.record import Record
 from shared.usage.totals import Totals
-
-NO_MISS = "none"
 
 
 class Table(NamedTuple):
@@ -33,25 +32,19 @@ def attempt_of(record: Record, settings: Usage) -> RollupEntry:
     """Raise `ValueError` or `OverflowError` for a time or a price that is no sane number."""
     if not 0 <= record.at < 2**35:
         raise ValueError("the time is out of range")
+    if not math.isfinite(record.keep_warm_usd):
+        raise ValueError("a price is no number")
     call = layout.call_of(record)
-    local = datetime.fromtimestamp(record.at, settings.timezone)
-    minute = local.isoformat(timespec="minutes")  # As in 2026-03-01T09:41+01:00.
-    rows = {
-        "shape": call.shape,
-        "model": call.model,
-        "provider": call.provider,
-        "tenant": call.tenant,
-        "conversation": layout.conversation(call.tenant, call.conversation),
-        "cause": call.miss.cause if call.miss else NO_MISS,
-        "day": minute[:10],
-        "hour": f"{minute[:14]}00{minute[16:]}",
-    }
-    return RollupEntry(call, totals.of_record(record), local.date(), rows)
+    rows = fields.values_of(call, settings.timezone)
+    rows["conversation"] = layout.conversation(call.tenant, call.conversation)
+    rows[layout.STORED] = rows["day"]
+    return RollupEntry(call, totals.of_record(record), date.fromisoformat(rows["day"]), rows)
 
 
 class Rollup:
     def __init__(self, attempts: Iterable[RollupEntry], settings: Usage) -> None:
         self._settings = settings
+        self._groups = (*layout.GROUPS, layout.STORED) if settings.database else layout.GROUPS
         self._added: dict[Table, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
         self._calls: dict[tuple[date, str], list[bytes]] = defaultdict(list)
         self._misses: dict[tuple[str, date], list[tuple[float, bytes]]] = defaultdict(list)
@@ -70,12 +63,11 @@ class Rollup:
     def commands(self, stored: Mapping[Table, Mapping[str, bytes]]) -> Iterator[Command]:
         for table in self._added:
             yield from self._update(table, stored[table])
-        call_days = min(self._settings.call_days, self._settings.retention_days)
         for (day, conversation), calls in self._calls.items():
             key = keys.rollup_calls(day, conversation)
             yield "RPUSH", key, *calls
             yield "LTRIM", key, -layout.CALLS_PER_DAY, -1
-            yield self._expire(key, day, call_days)
+            yield self._expire(key, day, self._settings.redis_call_days)
         for (scope, day), misses in self._misses.items():
             key = keys.rollup_misses(scope, day)
             yield "ZADD", key, *(part for miss in sorted(misses)[-layout.MISSES_PER_DAY :] for part in miss)
@@ -83,7 +75,7 @@ class Rollup:
             yield self._expire(key, day, self._settings.retention_days)
 
     def _sum(self, tenant: str, day: date, attempts: list[RollupEntry]) -> None:
-        for group in layout.GROUPS:
+        for group in self._groups:
             rows = defaultdict(list)
             for attempt in attempts:
                 rows[attempt.rows[group]].append(attempt.totals)

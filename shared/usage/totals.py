@@ -1,6 +1,7 @@
 """The sums behind one row of a summary: how records add up, and how the sums are shown."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -77,6 +78,19 @@ def add(parts: Sequence[Totals]) -> Totals:
         return parts[0] if parts else Totals()
     times, *columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
     return Totals(max(times), *map(sum, columns))
+
+
+def without(whole: Totals, part: Totals) -> Totals:
+    sums = zip(msgspec.structs.astuple(whole)[1:], msgspec.structs.astuple(part)[1:], strict=True)
+    return Totals(whole.last_at, *(all_of_it - some for all_of_it, some in sums))
+
+
+def merge(tables: Iterable[Mapping[str, Totals]]) -> dict[str, Totals]:
+    parts = defaultdict(list)
+    for table in tables:
+        for key, row in table.items():
+            parts[key].append(row)
+    return {key: add(rows) for key, rows in parts.items()}
 
 
 def dearest_first(table: Mapping[str, Totals]) -> list[str]:

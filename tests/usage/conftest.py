@@ -16,9 +16,13 @@ from shared.queue.pubsub import PubSub
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.server import access
-from shared.server.role import Launch, Process
-from shared.usage import routes
+from shared.server.role import Launch, Process, background
+from shared.usage import remote, routes
 from shared.usage.record import STREAM_FIELD, Record, Tokens
+from shared.usage.sources import Sources
+from shared.usage.sql.database import Database
+from shared.usage.sql.keeper import Keeper
+from tests.usage.postgres import Postgres
 from workers.aggregator import Aggregator
 
 DAY = 86400
@@ -62,6 +66,7 @@ class Site:
         self.store, self.redis, self.client = store, store.client, client
         self.settings = config.usage
         self.aggregator = Aggregator(store, config.usage)
+        self.database = None
         self.url = str(client.make_url("")).rstrip("/")
 
     async def put(self, *items):
@@ -74,8 +79,11 @@ class Site:
         await self.put(*items)
         while await self.aggregator.step():
             pass
+        while self.database and await Keeper(self.store, self.database, self.settings).step():
+            pass
 
-    async def get(self, route="summary", key=None, **query):
+    async def get(self, route="summary", key=None, where=None, **query):
+        query |= where or {}
         return await self.client.get(f"/v1/usage/{route}", params=query, headers={"x-api-key": key} if key else {})
 
     async def json(self, route="summary", key=None, **query):
@@ -84,7 +92,8 @@ class Site:
         return await response.json()
 
     async def rows(self, **query):
-        return {row["key"]: row for row in (await self.json(**query))["rows"]}
+        rows = (await self.json(**query))["rows"]
+        return {tuple(row["key"]) if isinstance(row["key"], list) else row["key"]: row for row in rows}
 
     async def requests(self, **query):
         return {key: row["requests"] for key, row in (await self.rows(**query)).items()}
@@ -99,8 +108,14 @@ async def open_site(url, **config):
     app = access.application(process)
     routes.add_routes(app, process)
     dashboard.add_routes(app)
-    async with TestClient(TestServer(app)) as client:
-        yield Site(store, config, client)
+    async with TestClient(TestServer(app)) as client, contextlib.AsyncExitStack() as stack:
+        site = Site(store, config, client)
+        if config.usage.database:
+            site.database = stack.enter_context(contextlib.closing(Database(config.usage.database)))
+            await stack.enter_async_context(
+                background(remote.serve(Sources(store.client, site.database), config.usage))
+            )
+        yield site
     await store.close()
 
 
@@ -113,4 +128,34 @@ async def site(redis_url):
 @pytest.fixture
 async def team(redis_url):
     async with open_site(redis_url, tenants=TENANTS) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/usage.sqlite"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, sqlite_url):
+    return sqlite_url if request.param == "sqlite" else request.getfixturevalue("postgres").empty_database()
+
+
+@pytest.fixture
+async def stored(redis_url, database_url):
+    """A site with each kind of database."""
+    async with open_site(redis_url, usage={"database_url": database_url}) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def local(redis_url, sqlite_url):
+    """A site with SQLite, for what does not depend on the kind of database."""
+    async with open_site(redis_url, usage={"database_url": sqlite_url}) as opened:
         yield opened

@@ -1,0 +1,1 @@
+"""The database of usage: SQLite or Postgres. Only an aggregator imports this."""

@@ -1,0 +1,71 @@
+"""Connecting, and all else in which SQLite and Postgres differ."""
+
+import importlib
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+
+from shared.config.usage import SQLITE
+from shared.usage.sql import schema
+
+STATEMENT_SECONDS = 30
+VERSION_TABLE = "kedge_version"
+POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+
+
+def open_engine(url: str) -> Engine:
+    """It connects only when it is used."""
+    return _sqlite(Path(url.removeprefix(SQLITE)).expanduser()) if url.startswith(SQLITE) else _postgres(url)
+
+
+def snapshots(engine: Engine) -> Engine:
+    """The same engine, where all the reads of a transaction see one state. In SQLite they always do."""
+    return engine if engine.name == "sqlite" else engine.execution_options(isolation_level="REPEATABLE READ")
+
+
+def upsert(connection: Connection, table: Table) -> Any:
+    """An INSERT that can say what to do on a conflict, which each dialect has its own class for."""
+    return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+
+
+def migrate(connection: Connection) -> None:
+    """A later release only adds to the tables, so a database that it has migrated is used as it is."""
+    has_version = inspect(connection).has_table(VERSION_TABLE)
+    if has_version and int(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or 0) >= schema.REVISION:
+        return
+    from alembic import command, config  # It takes 9 MB, and most starts have no use for it.
+
+    settings = config.Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    settings.set_main_option("script_location", "shared.usage.sql:migrations")
+    command.upgrade(settings, str(schema.REVISION))
+
+
+def _sqlite(path: Path) -> Engine:
+    # Python's own driver would begin no transaction for a read or a migration.
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)), connect_args={"isolation_level": None}, hide_parameters=True
+    )
+
+    @event.listens_for(engine, "do_connect")
+    def make_file(*_: object) -> None:
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")  # Readers and the writer then never wait for each other.
+
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
+
+
+def _postgres(url: str) -> Engine:
+    given = make_url(url)
+    address = given.set(drivername="postgresql+psycopg", query=POSTGRES_DEFAULTS | dict(given.query))
+    engine = create_engine(address, pool_pre_ping=True, hide_parameters=True)
+    limit = f"SET LOCAL statement_timeout = '{STATEMENT_SECONDS}s'"
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(limit))
+    return engine

@@ -1,0 +1,166 @@
+"""Each record reaches the database once, whatever fails."""
+
+import asyncio
+import contextlib
+import subprocess
+import sys
+import time
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from pydantic import ValidationError
+from sqlalchemy import func, select, text
+
+from shared.config.usage import Usage
+from shared.redis import keys
+from shared.usage import layout
+from shared.usage.record import Miss, Tokens
+from shared.usage.sources import DatabaseDown
+from shared.usage.sql import engine, schema
+from shared.usage.sql.database import Database
+from tests.fleet import ROOT, Fleet, lone_redis
+from tests.usage.conftest import DAY, open_site, record
+
+
+@contextlib.contextmanager
+def connected(url):
+    opened = engine.open_engine(url)
+    with opened.begin() as connection:
+        yield connection
+    opened.dispose()
+
+
+def test_the_migrations_make_the_schema_and_leave_a_later_one_alone(database_url):
+    with connected(database_url) as connection:
+        engine.migrate(connection)
+        context = MigrationContext.configure(connection, opts={"version_table": engine.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+
+        connection.execute(text("UPDATE kedge_version SET version_num = '99'"))
+        engine.migrate(connection)
+
+
+async def test_a_record_that_two_writers_offer_again_and_again_counts_once(stored, database_url):
+    records = [record(session="s") for _ in range(30)]
+    await stored.count(*records[:10])
+    with contextlib.closing(Database(database_url)) as other:
+        added = await asyncio.gather(*(each.add(records, stored.settings) for each in (stored.database, other) * 2))
+
+    assert sum(added) == 20
+    for group in ("key", "session", "hour,model", "conversation,model"):
+        assert (await stored.json(group_by=group))["total"]["requests"] == 30
+
+
+async def test_a_database_that_is_down_loses_nothing_and_redis_still_answers(redis_url, postgres):
+    async with open_site(redis_url, usage={"database_url": postgres.empty_database()}) as site:
+        await site.count(record(session="a"))
+        postgres.stop()
+        try:
+            with pytest.raises(DatabaseDown):
+                await site.count(record(session="b", miss=Miss("expired", "", 5, 0.1)))
+            summary = await site.json(group_by="model")
+            assert (summary["total"]["requests"], summary["database"]) == (2, "down")
+            assert len((await site.json("calls", conversation="talk"))["rows"]) == 2
+            assert len((await site.json("misses"))["rows"]) == 1
+            assert (await site.get(group_by="session")).status == 503
+        finally:
+            postgres.start()
+        await site.count()
+
+        assert await site.requests(group_by="session") == {"a": 1, "b": 1}
+        assert await site.redis.xlen(keys.UNSTORED) == 0
+
+
+async def test_no_record_can_block_those_behind_it(stored):
+    odd = {
+        "model": "a\0b",
+        "session": "é" * 5000,
+        "tags": {"x": "'; --\0"},
+        "miss": Miss("tools-changed", "\0", 1, 1e30),
+    }
+    huge = [record(tokens=Tokens(input=2**63 - 1), cost_usd=1e30) for _ in range(3)]
+    await stored.count(record(**odd), *huge, record(keep_warm_usd=float("nan")), record())
+
+    assert (await stored.json(group_by="session,tag:x"))["total"]["requests"] == 5
+    assert (await stored.json(**{"tag:x": "'; --\0", "model": "a\0b"}))["total"]["requests"] == 1
+
+
+async def test_days_past_retention_are_dropped(stored, database_url):
+    old = {"tags": {"user": "gone"}, "miss": Miss("system-changed", "", 1, 1.0)}
+    await stored.count(record(at=time.time() - 5 * DAY, **old), record(at=time.time() - 2 * DAY), record())
+    while await stored.database.forget_a_day(Usage(timezone=stored.settings.timezone, retention_days=3, call_days=1)):
+        pass
+
+    with connected(database_url) as connection:
+        left = {
+            table: connection.scalar(select(func.count()).select_from(table))
+            for table in schema.metadata.tables.values()
+        }
+    assert left == dict.fromkeys(schema.GRAINS, 2) | {
+        schema.calls: 1,
+        schema.labels: 1,
+        schema.tags: 0,
+        schema.savings: 0,
+    }
+
+
+async def test_what_was_counted_before_the_database_keeps_its_totals(site, redis_url, sqlite_url):
+    await site.count(record(), record(at=time.time() - DAY))
+    async with open_site(redis_url, usage={"database_url": sqlite_url}) as upgraded:
+        await upgraded.count(record(tags={"user": "ann"}))
+
+        for group in (*layout.GROUPS, "day,model", "hour,conversation"):
+            assert (await upgraded.json(period="7d", group_by=group))["total"]["cost_usd"] == 0.3
+        assert await upgraded.requests(period="7d", group_by="tag:user") == {"(before the database)": 2, "ann": 1}
+        assert (await upgraded.json(period="7d", model="sonnet"))["unlabelled_requests"] == 2
+        assert [row["number"] for row in (await upgraded.json("calls", conversation="talk"))["rows"]] == [1, 2, 3]
+
+
+async def test_usage_outlives_a_redis_that_forgets(sqlite_url):
+    async with (
+        lone_redis(volatile=True) as fleet,
+        open_site(fleet.redis_url, usage={"database_url": sqlite_url}) as site,
+    ):
+        await site.count(record(at=time.time() - DAY, miss=Miss("expired", "", 5, 0.1)), record())
+        await site.redis.flushall()
+        await site.count(record())
+
+        for group in layout.GROUPS:
+            assert (await site.json(period="7d", group_by=group))["total"]["requests"] == 3
+        assert len((await site.json("misses", period="7d"))["rows"]) == 1
+
+
+async def test_with_only_redis_a_question_for_the_database_says_what_to_set(site):
+    await site.count(record())
+
+    for route, query in (("summary", {"group_by": "session"}), ("misses", {"model": "x"}), ("advice", {})):
+        response = await site.get(route, **query)
+        assert response.status == 400
+        assert "usage.database_url" in await response.text()
+    assert not await site.redis.exists(keys.UNSTORED)
+    assert [row["field"] for row in (await site.json("fields"))["rows"]] == list(layout.GROUPS)
+
+
+async def test_an_edge_without_the_file_is_answered_by_the_aggregator_that_has_it(tmp_path):
+    fleet = Fleet(edges=0, workers=0, env={"KEDGE_DATA_DIR": str(tmp_path)})
+    async with fleet, open_site(fleet.redis_url) as edge, asyncio.timeout(30):
+        await edge.put(record(session="s"))
+        while '"key":"s"' not in await (await edge.get(period="7d", group_by="session")).text():
+            await asyncio.sleep(0.05)
+
+    assert (tmp_path / "usage.sqlite").stat().st_mode & 0o777 == 0o600
+
+
+def test_no_role_loads_the_sql_library_until_it_has_a_database():
+    code = "import sys, edge.app, workers.worker, workers.aggregator; sys.exit('sqlalchemy' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", code], cwd=ROOT) == 0
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://me:secret@db/x", "usage.db", "sqlite:///:memory:", "postgres://me:secret@db:x/"]
+)
+def test_a_wrong_url_is_refused_without_being_shown(url):
+    with pytest.raises(ValidationError, match=r"usage\.database_url") as raised:
+        Usage(database_url=url)
+    assert "secret" not in str(raised.value)
