@@ -5,20 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachetools import LRUCache
 from prometheus_client import Counter
 
 from shared.config.savings import Level
 from shared.config.settings import Config
-from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from workers.histories import Histories
+from workers.offload import compute
 from workers.pipeline.call import Call
-from workers.pipeline.edits import anchor
-from workers.pipeline.edits.anchor import LEVELS, Anchored, Policy
-from workers.pipeline.history import parse
-from workers.pipeline.history.chain import History, check
-from workers.pipeline.history.parse import Parsed
+from workers.pipeline.edits.anchor import LEVELS, Known, Policy, anchor
+from workers.pipeline.history.blocks import BYTES_PER_TOKEN
+from workers.pipeline.history.chain import History
+from workers.pipeline.history.request import Request
 from workers.pipeline.planning.plan import Plan, PlanOptions, plan
 from workers.pipeline.route import Candidate, route
 from workers.pipeline.target import Target
@@ -28,13 +27,14 @@ from workers.state.ledger import Ledger
 from workers.targets.catalog import Catalog
 
 COMPRESSION_HEADER = "x-kedge-compression"
+COMPRESSION_BYTES_PER_TOKEN = 20  # That could be parsed in the time that it takes to compress one.
 FAILURES = Counter("kedge_compressor_failures", "Tool results sent unedited because the compressor raised.")
 
 
-class _Read(NamedTuple):
-    parsed: Parsed
-    history: History
-    size: int
+class _Anchoring(NamedTuple):
+    request: Request
+    saved: int
+    is_known: bool
 
 
 class Preparer:
@@ -53,20 +53,7 @@ class Preparer:
         self._compression = config.compression
         self._level = config.compression.level or default_level
         self._clock = clock
-        room = config.cache.history_memory_mb * 2**20
-        self._recent: LRUCache[tuple[str, Dialect, bytes], _Read] = LRUCache(room, getsizeof=lambda read: read.size)
-
-    def read(self, envelope: Envelope, body: bytes) -> History:
-        """Raises `Refusal` for a request that is not sound."""
-        names = ((envelope.tenant, envelope.dialect, handle) for handle in parse.handles(body, len(body)))
-        earlier = next(filter(None, map(self._recent.get, names)), None)
-        parsed = parse.parse(envelope.dialect, body, earlier.parsed if earlier else None)
-        check(parsed.request)
-        history = History(parsed.request, earlier.history if earlier else None)
-        worth_keeping = parsed.ends and len(body) < self._recent.maxsize / 3
-        if worth_keeping and (handle := next(parse.handles(body, parsed.ends[-1][0]), None)):
-            self._recent[envelope.tenant, envelope.dialect, handle] = _Read(parsed, history, len(body))
-        return history
+        self.read = Histories(config.cache.history_memory_mb).read
 
     async def prepare(
         self, envelope: Envelope, history: History, *, in_batch: bool = False
@@ -84,7 +71,7 @@ class Preparer:
             history=history,
             anchored=anchored.request,
             saved=anchored.saved,
-            is_known=all(index >= history.answered for index in anchored.new),
+            is_known=anchored.is_known,
             snapshot=snapshot,
         )
         return call, route(call, targets, self.catalog.routing(history.request.get("model")))
@@ -96,18 +83,28 @@ class Preparer:
             options = replace(options, drop_thinking=True)
         if keeps_state(call.envelope.dialect, target.provider):
             options = replace(options, kept=await self._conversations.saved_context.reasoning(call, target))
-        return plan(call, target, options)
+        is_new_there = not call.trail or call.trail.target != target.id
+        size = max(call.history.unread_bytes, call.history.tokens * BYTES_PER_TOKEN * is_new_there)
+        return await compute(call.envelope.tenant, size, plan, call, target, options)
 
-    async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> Anchored:
+    async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> _Anchoring:
         """Where another worker wrote an entry first, start again from that."""
+        new_tokens = history.tokens - history.size(history.answered) if policy.level != "off" else 0
+        size = history.unread_bytes + new_tokens * COMPRESSION_BYTES_PER_TOKEN
+        reading = await self._ledger.read(tenant, history, hopeful=writes)
+        known = reading.known
+        if history.results:
+            await self._ledger.send_pending()
         while True:
-            known = await self._ledger.read(tenant, history, to_write=writes)
-            if history.results:
-                await self._ledger.send_pending()
-            anchored = anchor.anchor(history, known, policy)
+            anchored = await compute(tenant, size if history.results else 0, anchor, history, known, policy)
             FAILURES.inc(anchored.failures)
-            if not anchored.new or not writes or await self._ledger.write(tenant, history, anchored.new):
-                return anchored
+            if writes and not await self._ledger.write(tenant, history, reading, anchored):
+                reading = await self._ledger.read(tenant, history, hopeful=False)
+                known = reading.known
+            elif anchored.request:
+                return _Anchoring(anchored.request, anchored.saved, reading.known.covers(history))
+            else:
+                known = Known(anchored.entries)
 
     def _policy(self, envelope: Envelope) -> Policy:
         settings = self._compression

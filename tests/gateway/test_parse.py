@@ -10,7 +10,7 @@ from shared.queue.protocol import MAX_SEPARATORS
 from tests.gateway.talk import Talk
 from workers.pipeline.history import parse as parser
 from workers.pipeline.history.chain import History, check
-from workers.pipeline.history.parse import parse
+from workers.pipeline.history.parse import Unchanged, parse
 from workers.pipeline.history.request import Request
 
 texts = st.text(st.characters(exclude_categories=()) | st.sampled_from('"\\[]{},:\ud83d'), max_size=8)
@@ -20,6 +20,10 @@ values = st.recursive(
     max_leaves=6,
 )
 layouts = st.sampled_from([{}, {"indent": 2}, {"separators": (",", ":")}, {"ensure_ascii": False}])
+
+
+def resume(body, earlier):
+    return parse(CHAT, body, Unchanged(CHAT, body, earlier))
 
 
 def encoded(body, layout):
@@ -32,7 +36,7 @@ def test_a_body_parsed_from_where_an_earlier_one_ends_equals_one_parsed_whole(ol
     earlier = parse(CHAT, encoded({"a": before, "messages": old, "z": 1}, layout))
     body = encoded({"a": before, "messages": old[:kept] + new, "z": after}, layout)
 
-    resumed, whole = parse(CHAT, body, earlier), parse(CHAT, body)
+    resumed, whole = resume(body, earlier), parse(CHAT, body)
 
     assert (resumed.request.encode(), resumed.ends) == (whole.request.encode(), whole.ends)
     assert json.loads(resumed.request.encode()) == json.loads(body)
@@ -41,7 +45,7 @@ def test_a_body_parsed_from_where_an_earlier_one_ends_equals_one_parsed_whole(ol
 def test_turns_seen_before_are_not_parsed_again():
     earlier = parse(CHAT, b'{"messages": [{"n": 1}, {"n": 2}, {"n": 3}]}')
 
-    later = parse(CHAT, b'{"messages": [{"n": 1}, {"n": 2}, {"n": 4}]}', earlier)
+    later = resume(b'{"now": "12:01", "messages": [{"n": 1}, {"n": 2}, {"n": 4}]}', earlier)
 
     assert [a is b for a, b in zip(earlier.request.turns, later.request.turns, strict=True)] == [True, True, False]
 
@@ -58,7 +62,7 @@ def test_a_damaged_body_is_refused_exactly_when_it_is_not_a_json_object(at, cut,
     except ValueError:
         expected = None
     try:
-        found = json.loads(parse(CHAT, body, parse(CHAT, SAMPLE)).request.encode())
+        found = json.loads(resume(body, parse(CHAT, SAMPLE)).request.encode())
     except Refusal:
         found = None
 

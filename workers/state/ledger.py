@@ -3,46 +3,75 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from shared.redis import keys
 from shared.redis.store import Script, Store
-from workers.pipeline.edits.anchor import Entry, Known, results
+from workers.pipeline.edits.anchor import Anchored, Entry, Known, results
 from workers.pipeline.history.chain import History
 
-REMEMBERED_BYTES = 32 << 20
-
-# ARGV: the prefix of entries, that of pointers, their life in ms, and for each result its two digests in hex: the
-# chain's, and its own. A pointer leads from a result's own digest to its latest edit, for when the chain breaks.
-_READ = Script("""
-local found = {}
-for at = 1, #ARGV[4], 64 do
-  local pointer = ARGV[2] .. ARGV[4]:sub(at + 32, at + 63)
-  local entry, elsewhere = redis.call('GETEX', ARGV[1] .. ARGV[4]:sub(at, at + 31), 'PX', ARGV[3]), false
-  if entry ~= '' then
-    local chain = redis.call('GETEX', pointer, 'PX', ARGV[3])
-    if chain and not entry then elsewhere = redis.call('GET', ARGV[1] .. chain) end
-  end
-  found[#found + 1] = {entry or 0, elsewhere or 0}
+# Redis loses writes from some moment on, so a worker's own count of its visits falls if any that it saw are lost.
+# KEYS: that count. ARGV: what it should be, and its life in ms; the prefixes of entries, of pointers to a result's
+# latest edit and of those to its first; their life in ms; and for each result two digests in hex: the chain's, and
+# its own.
+_VISIT = """
+local visits = tonumber(redis.call('GET', KEYS[1]) or 0)
+if visits < tonumber(ARGV[1]) then return false end
+local function count_visit()
+  if redis.pcall('SET', KEYS[1], visits + 1, 'PX', ARGV[2]).ok then visits = visits + 1 end
 end
-return found
+local function renewed(key) return redis.call('GETEX', key, 'PX', ARGV[6]) end
+local function digests(n) return ARGV[7]:sub(n * 64 - 63, n * 64 - 32), ARGV[7]:sub(n * 64 - 31, n * 64) end
+"""
+
+# Gives, for each result, its entry here, its first and its latest, with 0 for none.
+_READ = Script(f"""{_VISIT}
+if #ARGV[7] > 0 then count_visit() end
+local found = {{}}
+for n = 1, #ARGV[7] / 64 do
+  local chain, own = digests(n)
+  local entry, first, latest = renewed(ARGV[3] .. chain), renewed(ARGV[5] .. own), renewed(ARGV[4] .. own)
+  if entry or latest == first then latest = false end
+  if entry then first = false end
+  found[n] = {{entry or 0, first == '' and '' or first and renewed(ARGV[3] .. first) or 0,
+    latest and redis.call('GET', ARGV[3] .. latest) or 0}}
+end
+return {{visits, found}}
 """)
 
-# The first write wins. Later entries may refer to earlier ones, so this stops at the first that lost, and gives it.
-# ARGV: as above, then the epoch that the entries were worked out in, and the entries.
-_WRITE = Script("""
-if redis.call('GET', KEYS[1]) ~= ARGV[5] then return {-1, ''} end
-for n = 6, #ARGV do
-  local at = (n - 6) * 64
-  local chain = ARGV[4]:sub(at + 1, at + 32)
-  if redis.call('SET', ARGV[1] .. chain, ARGV[n], 'NX', 'PX', ARGV[3]) then
-    if ARGV[n] ~= '' then redis.call('SET', ARGV[2] .. ARGV[4]:sub(at + 33, at + 64), chain, 'PX', ARGV[3]) end
-  else
-    local first = redis.call('GET', ARGV[1] .. chain)
-    if first ~= ARGV[n] then return {n - 6, first} end
+# The first write wins. Later entries may refer to earlier ones, so this stops at the first that lost.
+# ARGV goes on with the entries. KEYS goes on with the epoch, which must exist for older workers to trust their own.
+_WRITE = Script(f"""{_VISIT}
+if visits == 0 then redis.call('SET', KEYS[2], KEYS[1], 'NX') end
+redis.call('SET', KEYS[1], visits + 1, 'PX', ARGV[2])
+for n = 1, #ARGV - 7 do
+  local chain, own = digests(n)
+  local entry = ARGV[7 + n]
+  if redis.call('SET', ARGV[3] .. chain, entry, 'NX', 'PX', ARGV[6]) then
+    redis.call('SET', ARGV[5] .. own, entry == '' and '' or chain, 'NX', 'PX', ARGV[6])
+    if entry ~= '' then redis.call('SET', ARGV[4] .. own, chain, 'PX', ARGV[6]) end
+  elseif redis.call('GET', ARGV[3] .. chain) ~= entry then
+    return {{visits + 1, 0}}
   end
 end
-return {#ARGV - 5, ''}
+return {{visits + 1, 1}}
 """)
+
+
+class _Remembered(NamedTuple):
+    """A conversation's entries, kept with its digests."""
+
+    entries: dict[int, Entry]
+    chain: list[bytes]
+    witness: str
+    until: float
+
+
+class Reading(NamedTuple):
+    known: Known
+    witness: str  # What was read counts only while this is the ledger's.
+    until: float
 
 
 class Ledger:
@@ -52,63 +81,71 @@ class Ledger:
         self._store = store
         self._memory_seconds = min(600, life_seconds / 10)
         self._life_ms = round((life_seconds + self._memory_seconds) * 1000)
-        self._epoch: bytes | None = None  # Changes when Redis has lost its data, which memory must not outlive.
         self._forget()
 
-    async def read(self, tenant: str, history: History, *, to_write: bool) -> Known:
-        if not (wanted := results(history)):
-            return Known()
-        if self._size > REMEMBERED_BYTES or time.monotonic() > self._forget_at:
-            self._forget()
-        remembered = self._entries.get(tenant, {})
-        chain = history.chain
-        known = Known({index: entry for index in wanted if (entry := remembered.get(chain[index])) is not None})
-        lacking = [index for index in wanted if index not in known.entries]
-        if to_write and self._epoch and lacking and lacking[0] >= history.answered:
-            return known  # Only new results are lacking, and writing them will show whether they are new.
-        before = self._epoch
-        reading = self._store.run(_READ, [], *self._arguments(tenant, history, lacking))
-        epoch, found = await asyncio.gather(self._store.ask("GET", keys.LEDGER_EPOCH), reading)
-        if epoch is None:
-            await self._store.ask("SET", keys.LEDGER_EPOCH, secrets.token_hex(8), "NX")
-        if epoch is None or epoch != before:
-            self._epoch = epoch
-            self._forget()
-            return await self.read(tenant, history, to_write=to_write)
-        for index, (entry, elsewhere) in zip(lacking, found, strict=True):
-            if entry != 0:
-                known.entries[index] = self._remember(tenant, chain[index], entry)
-            elif elsewhere:
-                known.elsewhere[index] = elsewhere
-        return known
+    async def read(self, tenant: str, history: History, *, hopeful: bool) -> Reading:
+        """`hopeful` takes new results to have no entry yet, since writing theirs will show if they have."""
+        while True:
+            witness = self._witness
+            entries, until = self._recall(history)
+            lacking = [index for index in results(history) if index not in entries]
+            if not results(history) or (hopeful and lacking and lacking[0] >= history.answered):
+                return Reading(Known(entries), witness, until)
+            found = await self._visit(_READ, witness, tenant, history, lacking)
+            if found is not None:
+                return Reading(_known(entries, lacking, found), witness, until)
 
     async def send_pending(self) -> None:
         """Let Redis look up the rest of the call's state while its new results are compressed."""
         await asyncio.sleep(0)
         self._store.flush()
 
-    async def write(self, tenant: str, history: History, new: dict[int, Entry]) -> bool:
-        """False if the ledger holds something else, which the next `read` will give."""
-        indexes = list(new)
-        arguments = self._arguments(tenant, history, indexes)
-        count, first = await self._store.run(_WRITE, [keys.LEDGER_EPOCH], *arguments, self._epoch or b"", *new.values())
-        if count < 0:
-            self._epoch = None
+    async def write(self, tenant: str, history: History, reading: Reading, anchored: Anchored) -> bool:
+        """False if the ledger holds something else."""
+        new = anchored.new
+        if new and not await self._visit(_WRITE, reading.witness, tenant, history, new, *new.values()):
             return False
-        for index, entry in zip(indexes, [*list(new.values())[:count], first], strict=False):
-            self._remember(tenant, history.chain[index], entry)
-        return bool(count == len(new))
+        history.memo[Ledger] = _Remembered(anchored.entries, history.chain, reading.witness, reading.until)
+        return True
 
-    def _arguments(self, tenant: str, history: History, indexes: list[int]) -> tuple[str, str, int, str]:
+    def _recall(self, history: History) -> tuple[dict[int, Entry], float]:
+        """The entries that this worker remembers, and until when it may."""
+        last: _Remembered | None = history.memo.get(Ledger)
+        now = time.monotonic()
+        if not last or last.witness != self._witness or now > last.until:
+            return {}, now + self._memory_seconds
+        chain = history.chain
+        if chain[len(last.chain) - 1 : len(last.chain)] == last.chain[-1:]:
+            return last.entries, last.until
+        shared = (index for index in last.entries if index < len(chain) and chain[index] == last.chain[index])
+        return {index: last.entries[index] for index in shared}, last.until
+
+    async def _visit(
+        self, script: Script, witness: str, tenant: str, history: History, indexes: Iterable[int], *entries: Entry
+    ) -> Any:
+        """What the script gives; None if writes have been lost since this was the witness."""
+        if witness != self._witness:
+            return None
         digests = b"".join([history.chain[index] + history.blocks[index].digest for index in indexes])
-        return keys.EDIT(tenant), keys.RESULT(tenant), self._life_ms, digests.hex()
-
-    def _remember(self, tenant: str, chain: bytes, entry: Entry) -> Entry:
-        self._entries.setdefault(tenant, {})[chain] = entry
-        self._size += len(entry) + 150
-        return entry
+        count = (self._visits, round(2000 * self._memory_seconds) + 60_000)
+        names = (keys.EDIT(tenant), keys.RESULT(tenant), keys.FIRST_EDIT(tenant), self._life_ms, digests.hex())
+        answer = await self._store.run(script, [witness, keys.LEDGER_EPOCH], *count, *names, *entries)
+        if witness != self._witness:
+            return None
+        if not answer:
+            self._forget()
+            return None
+        self._visits = max(self._visits, answer[0])
+        return answer[1]
 
     def _forget(self) -> None:
-        self._entries: dict[str, dict[bytes, Entry]] = {}
-        self._size = 0
-        self._forget_at = time.monotonic() + self._memory_seconds
+        self._witness = keys.ledger_witness(secrets.token_hex(8))
+        self._visits = 0
+
+
+def _known(remembered: dict[int, Entry], lacking: list[int], found: list[list[Any]]) -> Known:
+    def column(number: int) -> dict[int, Entry]:
+        return {index: row[number] for index, row in zip(lacking, found, strict=True) if row[number] != 0}
+
+    entries = remembered | column(0)
+    return Known(entries, first=column(1), latest=column(2), sent=max(entries, default=-1) + 1)

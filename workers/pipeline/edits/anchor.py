@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-
-from xxhash import xxh3_64_hexdigest
+from typing import NamedTuple
 
 from shared import wire
 from shared.config.savings import Level
-from shared.wire import Json
-from workers.pipeline.edits.compress import Shrunk, Source, compress
+from workers.pipeline.edits.compress import Shrunk, compress
 from workers.pipeline.edits.compress.notes import tokens
-from workers.pipeline.edits.compress.source import is_error, is_scripted
-from workers.pipeline.history.blocks import TEXT_TYPES, Block, call_id, result_field
+from workers.pipeline.edits.seen import Seen
+from workers.pipeline.edits.texts import with_texts
+from workers.pipeline.history.blocks import Block
 from workers.pipeline.history.chain import History
+from workers.pipeline.history.part import UNREAD
 from workers.pipeline.history.request import Part, Request
 
 LEVELS: tuple[Level, ...] = ("off", "safe", "dedupe")
+STEP_TOKENS = 100_000  # Of new results. After this many, other calls get a turn.
 
 # A ledger entry is UNEDITED, or the JSON {"texts": [...], "needs": [...], "saved": N}. This is a stored format.
 Entry = bytes
@@ -33,14 +33,25 @@ class Policy:
 
 @dataclass
 class Known:
-    """What the ledger holds for a history's results, by block index."""
+    """What the ledger holds for a history's results, by block index.
+
+    Where a chain breaks, a result with no entry goes as it did the first time, so that only exceptions are written.
+    """
 
     entries: dict[int, Entry] = field(default_factory=dict)  # For this very prefix.
-    elsewhere: dict[int, Entry] = field(default_factory=dict)  # For the same call and result, after another prefix.
+    first: Mapping[int, Entry] = field(default_factory=dict)  # For the same call and result, after another prefix.
+    latest: Mapping[int, Entry] = field(default_factory=dict)  # Likewise, but the last edit.
+    sent: int = 0  # This many blocks have been sent before, since the last of them has an entry.
+
+    def covers(self, history: History) -> bool:
+        """Whether every answered result has been sent after this very prefix."""
+        lacking = (index for index in results(history) if index < history.answered and index not in self.entries)
+        return all(index < self.sent and index in self.first for index in lacking)
 
 
 class Anchored(NamedTuple):
-    request: Request
+    request: Request | None  # None where results are left for another step, which starts from `entries`.
+    entries: dict[int, Entry]
     new: dict[int, Entry]  # To be in the ledger before the request is sent.
     saved: int  # Estimated tokens.
     failures: int  # Results on which the compressor raised.
@@ -55,27 +66,44 @@ def anchor(history: History, known: Known, policy: Policy, shrink: Callable[...,
     entries = dict(known.entries)
     new = {}
     failures = 0
-    seen = _Seen.resume(history, entries)
+    worked = 0
+    seen = Seen(history, entries)
     clears = _may_clear(history.request)
     if clears and policy.level == "dedupe":
         policy = replace(policy, level="safe")
-    for index in results(history):
-        if index in entries:
-            continue
+    for index in [index for index in results(history) if index not in entries]:
+        if worked > STEP_TOKENS:
+            return Anchored(None, entries, new, 0, failures)
         entry = UNEDITED
-        if index < history.answered:
-            earlier = known.elsewhere.get(index, UNEDITED)
-            needs = wire.loads(earlier)["needs"] if earlier else []
-            if not needs or (not clears and seen.up_to(index, history, entries).holds(needs)):
-                entry = earlier
+        usual = None
+        if index < max(history.answered, known.sent):
+            entry, usual = _replayed(index, known, seen, clears=clears)
         elif policy.level != "off":
+            worked += history.blocks[index].tokens
             try:
-                entry = _compressed(seen.up_to(index, history, entries), history.blocks[index], policy, shrink)
+                entry = _compressed(seen.up_to(index), history.blocks[index], policy, shrink)
             except Exception:  # The one guard around an optional stage.
                 failures += 1
-        entries[index] = new[index] = entry
+        entries[index] = entry
+        if entry != usual or index == history.results[-1]:
+            new[index] = entry
     request, saved = _edited(history, entries)
-    return Anchored(request, new, saved, failures)
+    return Anchored(request, entries, new, saved, failures)
+
+
+def _replayed(index: int, known: Known, seen: Seen, *, clears: bool) -> tuple[Entry, Entry | None]:
+    """The entry for an older result, and the one that later calls will take if none is written."""
+
+    def if_sound(entry: Entry, *, may_refer: bool) -> Entry:
+        needs = wire.loads(entry)["needs"] if entry else []
+        return entry if not needs or (may_refer and seen.up_to(index).holds(needs)) else UNEDITED
+
+    first = known.first.get(index)
+    usual = None if first is None else if_sound(first, may_refer=True)
+    latest = known.latest.get(index, first or UNEDITED)
+    if usual is not None and (index < known.sent or (latest == first and not clears)):
+        return usual, usual
+    return if_sound(latest, may_refer=not clears), usual
 
 
 def _may_clear(request: Request) -> bool:
@@ -84,103 +112,14 @@ def _may_clear(request: Request) -> bool:
     return b"clear_tool_uses" in managed or b"compact" in managed or request.get("truncation") == "auto"
 
 
-class _Seen:
-    """The tool inputs and results of a history's first blocks, as the model was sent them."""
-
-    def __init__(self) -> None:
-        self.names: dict[Source, str] = {}
-        self._calls: dict[str, Source] = {}
-        self._entries: dict[int, Entry] = {}
-        self._blocks = 0
-        self._end = b""
-
-    @classmethod
-    def resume(cls, history: History, entries: dict[int, Entry]) -> "_Seen":
-        """What the conversation's last call had seen, if that still holds."""
-        seen: _Seen = history.memo.get(cls) or cls()
-        extends = seen._blocks <= len(history.blocks) and history.end(seen._blocks) == seen._end
-        seen = history.memo[cls] = seen if extends and seen._entries.items() <= entries.items() else cls()
-        return seen
-
-    def up_to(self, end: int, history: History, entries: Mapping[int, Entry]) -> "_Seen":
-        for index, block in enumerate(history.blocks[self._blocks : end], self._blocks):
-            if block.kind == "call":
-                source, name = block.part.derive(_call_source, block.digest)
-                self._calls[block.call_id] = source
-                self.names[source] = name
-            elif block.kind == "result":
-                self._entries[index] = entries[index]
-                source, name = self.result(block, entries[index])
-                self.names[source] = name
-        self._blocks = end
-        self._end = history.end(end)
-        return self
-
-    def result(self, block: Block, entry: Entry) -> tuple[Source, str]:
-        return block.part.derive(_result_source, block.digest, self._calls.get(block.call_id), entry)
-
-    def holds(self, needs: list[str]) -> bool:
-        """Notes count back through sources, so these must be there in their order, as they were sent."""
-        wanted = set(needs)
-        return [name for name in self.names.values() if name in wanted] == needs
-
-
-def _compressed(seen: _Seen, block: Block, policy: Policy, shrink: Callable[..., Shrunk | None]) -> Entry:
-    source, _ = seen.result(block, UNEDITED)
+def _compressed(seen: Seen, block: Block, policy: Policy, shrink: Callable[..., Shrunk | None]) -> Entry:
+    source = seen.unedited(block)
     if source.tool in policy.skip_tools:
         return UNEDITED
-    if not (shrunk := shrink(source, list(seen.names), policy.level, policy.read_tools)):
+    if not (shrunk := shrink(source, seen.sources, policy.level, policy.read_tools)):
         return UNEDITED
     saved = sum(map(tokens, source.texts)) - sum(map(tokens, shrunk.texts))
-    needs = [name for source, name in seen.names.items() if source in shrunk.needs] if shrunk.needs else []
-    return wire.dumps({"texts": shrunk.texts, "needs": needs, "saved": round(saved)})
-
-
-def _call_source(part: Part, digest: bytes) -> tuple[Source, str]:
-    call = part.value
-    inner = next((call[name] for name in ("function", "custom") if isinstance(call.get(name), dict)), call)
-    given = inner.get("input", inner.get("action"))
-    if isinstance(arguments := inner.get("arguments"), str):
-        try:
-            given = wire.loads(arguments)
-        except (ValueError, RecursionError):
-            given = arguments
-    tool = str(inner.get("name") or call.get("type"))
-    source = Source("input", call_id(call), tool, given, (), is_scripted=is_scripted(call))
-    return source, xxh3_64_hexdigest(digest)
-
-
-def _result_source(part: Part, digest: bytes, call: Source | None, entry: Entry) -> tuple[Source, str]:
-    result = part.value
-    source = Source(
-        kind="result",
-        call_id=call_id(result),
-        tool=call.tool if call else "",
-        input=call and call.input,
-        texts=tuple(wire.loads(entry)["texts"]) if entry else _texts(result),
-        original=_texts(result) if entry else (),
-        is_error=is_error(result),
-        is_scripted=is_scripted(result) or bool(call and call.is_scripted),
-    )
-    return source, xxh3_64_hexdigest(digest + entry)
-
-
-def _texts(result: Json) -> tuple[str, ...]:
-    content = result.get(result_field(result))
-    parts = content if isinstance(content, list) else ()
-    return (content,) if isinstance(content, str) else tuple(item["text"] for item in parts if _is_text(item))
-
-
-def _is_text(item: Any) -> bool:
-    return isinstance(item, dict) and item.get("type") in TEXT_TYPES and isinstance(item.get("text"), str)
-
-
-def _with_texts(result: Json, texts: list[str]) -> Json:
-    name = result_field(result)
-    left = iter(texts)
-    if isinstance(result[name], str):
-        return result | {name: texts[0]}
-    return result | {name: [item | {"text": next(left)} if _is_text(item) else item for item in result[name]]}
+    return wire.dumps({"texts": shrunk.texts, "needs": seen.name_needs(set(shrunk.needs)), "saved": round(saved)})
 
 
 def _edited(history: History, entries: Mapping[int, Entry]) -> tuple[Request, int]:
@@ -197,15 +136,15 @@ def _edited(history: History, entries: Mapping[int, Entry]) -> tuple[Request, in
 
 
 def _edited_turn(part: Part, edits: tuple[tuple[int | None, Entry], ...]) -> tuple[Part, int]:
-    turn = part.value
+    turn = dict(part.value)
+    if isinstance(turn.get("content"), list):
+        turn["content"] = list(turn["content"])
     saved = 0
     for index, entry in edits:
         edit = wire.loads(entry)
         saved += edit["saved"]
         if index is None:
-            turn = _with_texts(turn, edit["texts"])
+            turn = with_texts(turn, edit["texts"])
         else:
-            content = list(turn["content"])
-            content[index] = _with_texts(content[index], edit["texts"])
-            turn = turn | {"content": content}
-    return Part(turn), saved
+            turn["content"][index] = with_texts(turn["content"][index], edit["texts"])
+    return Part(UNREAD, wire.dumps(turn)), saved

@@ -1,5 +1,6 @@
 """The blocks of one turn, tool list or system prompt, in any dialect: the unit of identity and of caching."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -66,12 +67,12 @@ def read_tools(part: Part) -> tuple[Block, ...]:
 
 
 def read_system(part: Part) -> Turn:
-    return _turn("system", _content("system", part.value))
+    return _turn("system", _content("system", part.value, Part(None)))
 
 
 def read_input(part: Part) -> Turn:
     """Responses' `input`, where it is one string."""
-    return _turn("user", _content("user", part.value))
+    return _turn("user", _content("user", part.value, Part(None)))
 
 
 def read_turn(part: Part, dialect: Dialect) -> Turn:
@@ -81,16 +82,19 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
     kind = turn.get("type") or "message"
     role = turn.get("role")
     if dialect.has_items and kind != "message":
-        return _item(str(kind), turn)
+        return _item(str(kind), part)
     if not isinstance(role, str):
         if dialect.has_items and "id" in turn:
-            return _item("item_reference", turn)
+            return _item("item_reference", part)
         raise Refusal(400, "role must be a string.")
+    role = sys.intern(role)
     if role == "tool":
         as_list(turn.get("content"))
-        return _turn(role, [_block("result", role, turn, None)])
+        return _turn(role, [_whole("result", role, part)])
     content = as_list(turn.get("content"))
-    blocks = _content(role, content) + [_block("call", role, call, None) for call in as_list(turn.get("tool_calls"))]
+    blocks = _content(role, content, part)
+    for position, call in enumerate(as_list(turn.get("tool_calls"))):
+        blocks.append(_block("call", role, part.inner(call, _in_tool_calls, position), None))
     if blocks:
         blocks[-1].markers += tuple(turn[name] for name in MARKER_FIELDS if turn.get(name))
     return _turn(role, blocks, thinks=any(block.get("type") in THINKING_TYPES for block in content))
@@ -98,7 +102,8 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
 
 def mentions_marker(part: Part) -> bool:
     """A quick test that may say yes in error."""
-    return b"cache_control" in part.raw or b"prompt_cache_breakpoint" in part.raw
+    raw = part.raw
+    return b"cache_control" in raw or b"prompt_cache_breakpoint" in raw
 
 
 def tool_name(part: Part) -> str:
@@ -118,23 +123,23 @@ def result_field(result: Json) -> str:
     return "output" if "output" in result else "content"
 
 
-def _item(kind: str, item: Json) -> Turn:
+def _item(kind: str, item: Part) -> Turn:
     if kind == "additional_tools":
-        return Turn("system", (), read_tools(Part(item.get("tools"))))
+        return Turn("system", (), read_tools(Part(item.value.get("tools"))))
     if kind in THINKING_TYPES:
         return Turn("assistant", (), thinks=True)
     if kind.endswith("_output"):
-        return _turn("tool", [_block("result", "tool", item, None)])
+        return _turn("tool", [_whole("result", "tool", item)])
     if kind.endswith("_call"):
-        return _turn("assistant", [_block("call", "assistant", item, None)])
-    return _turn("user", [_block("content", "user", item, None)])
+        return _turn("assistant", [_whole("call", "assistant", item)])
+    return _turn("user", [_whole("content", "user", item)])
 
 
 def _turn(role: str, blocks: list[Block], *, thinks: bool = False) -> Turn:
     return Turn(role, tuple(blocks), (), thinks, digest(b"".join(block.digest for block in blocks), thinks)[:4])
 
 
-def _content(role: str, content: Any) -> list[Block]:
+def _content(role: str, content: Any, turn: Part) -> list[Block]:
     """Thinking and the attribution line are no part of a history's identity; they weigh on the next block."""
     blocks = []
     skipped = []
@@ -144,8 +149,9 @@ def _content(role: str, content: Any) -> list[Block]:
         attribution = role in SYSTEM_ROLES and not index and isinstance(text, str) and text.startswith(ATTRIBUTION)
         if attribution:
             value = value | {"text": value["text"].partition("\n")[2]}
+        part = Part(value) if attribution else turn.inner(value, _in_content, index)
         block = _block(
-            "call" if kind == "tool_use" else "result" if kind == "tool_result" else "content", role, value, index
+            "call" if kind == "tool_use" else "result" if kind == "tool_result" else "content", role, part, index
         )
         if kind in THINKING_TYPES or (attribution and not value["text"].strip()):
             skipped.append(block)
@@ -158,16 +164,33 @@ def _content(role: str, content: Any) -> list[Block]:
     return blocks
 
 
-def _block(kind: Kind, role: str, value: Json, index: int | None) -> Block:
+def _whole(kind: Kind, role: str, turn: Part) -> Block:
+    return _block(kind, role, turn.inner(turn.value, _itself, 0), None)
+
+
+def _itself(turn: Json, _: int) -> Json:
+    return turn
+
+
+def _in_content(turn: Json, position: int) -> Any:
+    content = turn["content"]
+    return as_list(content)[0] if isinstance(content, str) else content[position]
+
+
+def _in_tool_calls(turn: Json, position: int) -> Any:
+    calls = turn["tool_calls"]
+    return as_list(calls)[0] if isinstance(calls, str) else calls[position]
+
+
+def _block(kind: Kind, role: str, part: Part, index: int | None) -> Block:
+    value = part.value
     media: list[bytes] = []
     text = wire.canonical([role, _bare(value, media)])
     tokens = len(text) // BYTES_PER_TOKEN + MEDIA_TOKENS * len(media)
     empty = value.get("type") in TEXT_TYPES and not str(value.get("text") or "").strip()
     has_place = index is not None or (kind == "result" and bool(value.get(result_field(value))))
     markable = has_place and kind != "call" and not empty and value.get("type") not in UNMARKABLE_TYPES
-    return Block(
-        kind, role, Part(value), digest(text), tokens, index, markable, tuple(_markers(value)), 1, call_id(value)
-    )
+    return Block(kind, role, part, digest(text), tokens, index, markable, tuple(_markers(value)), 1, call_id(value))
 
 
 def _tool(index: int, tool: Json) -> Block:

@@ -52,6 +52,7 @@ class History:
 
     def __init__(self, request: Request, earlier: "History | None" = None) -> None:
         self.request = request
+        self.unread_bytes = 0  # Of the body, that this worker had no digests for: a measure of the work to come.
         self.system_field = request.dialect.system_field
         try:
             system = request.fields.get(self.system_field, _ABSENT).derive(read_system)

@@ -1,10 +1,11 @@
-"""From bytes to a `Request`. The turns with which an earlier body began are not parsed again."""
+"""From bytes to a `Request`. The turns with which an earlier body's began are not parsed again."""
 
+import contextlib
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
@@ -12,11 +13,13 @@ from shared import wire
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
-from workers.pipeline.history.request import TURNS, Part, Request
+from workers.pipeline.history.part import Borrowed, Loan, Part
+from workers.pipeline.history.request import TURNS, Request
 
 MAX_DEPTH = 128
 MAX_TURNS = 100_000
-SMALLEST_HANDLE = 4096
+DIGEST_BYTES = 16
+RESTLESS_TURNS = 3  # Clients move their markers among this many of the last turns.
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
@@ -25,21 +28,60 @@ _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
 @dataclass(frozen=True, slots=True)
 class Parsed:
     request: Request
-    ends: list[tuple[int, bytes]]  # For each turn: the offset after it, and the digest of the body up to there.
+    ends: bytes  # For each turn, the digest of the list of turns up to its end.
 
 
-def handles(body: bytes, size: int) -> Iterator[bytes]:
-    """Digests of the body's beginnings of up to `size` bytes, longest first, by which to find an earlier body."""
-    lengths = (1 << power for power in reversed(range(size.bit_length())))
-    return (xxhash.xxh3_128_digest(memoryview(body)[:length]) for length in lengths if length >= SMALLEST_HANDLE)
+def turns_start(dialect: Dialect, body: bytes) -> int:
+    """The offset at which the list of turns seems to begin. A turn's place counts from here, whatever comes before."""
+    opening = re.search(rb'"%b"\s*:\s*\[' % dialect.history_field.encode(), body)
+    return opening.end() if opening else len(body)
 
 
-def parse(dialect: Dialect, body: bytes, earlier: Parsed | None = None) -> Parsed:
+class Unchanged:
+    """The turns of an earlier body that this one begins with: usually all, or all but those that had markers."""
+
+    def __init__(self, dialect: Dialect, body: bytes, earlier: Parsed | None = None) -> None:
+        self.start = turns_start(dialect, body) if earlier else 0
+        self.fields: Mapping[str, Part] = earlier.request.fields if earlier else {}
+        self.running = xxhash.xxh3_128()  # Of the turns that are kept.
+        self.size = 0  # In bytes.
+        self._listed = memoryview(body)[self.start :]
+        self.ends = earlier.ends if earlier else b""
+        self.turns = cast(tuple[Borrowed, ...], earlier.request.turns if earlier else ())
+        kept = self._count()
+        self.ends = self.ends[: kept * DIGEST_BYTES]
+        self.turns = self.turns[:kept]
+
+    def _count(self) -> int:
+        kept = max(0, len(self.turns) - RESTLESS_TURNS)
+        if kept and not self._advance(kept - 1):
+            kept = bisect_left(range(kept), True, key=lambda turn: not self._advance(turn))
+        while kept < len(self.turns) and self._advance(kept):
+            kept += 1
+        return kept
+
+    def _advance(self, turn: int) -> bool:
+        """Go on to the end of this turn, if all is the same up to there."""
+        end = self.turns[turn].end
+        running = self.running.copy()
+        running.update(self._listed[self.size : end])
+        is_closed = self._listed[end - 1 : end] == b"}"  # A number could go on: 12 begins 121.
+        if not is_closed or not self.ends.startswith(running.digest(), turn * DIGEST_BYTES):
+            return False
+        self.running = running
+        self.size = end
+        return True
+
+
+def parse(dialect: Dialect, body: bytes, unchanged: Unchanged | None = None) -> Parsed:
     """Raises `Refusal` for a body that is not a JSON object, or that passes a limit."""
     if len(body) > MAX_SEPARATORS and sum(map(body.count, b",[{")) > MAX_SEPARATORS:
         raise Refusal(413, f"The request holds more than {MAX_SEPARATORS:,} commas and brackets.")
     try:
-        return _Parser(dialect, body, earlier).parse()
+        if unchanged:
+            with contextlib.suppress(ValueError):  # What seemed to be the turns may have been something else.
+                return _Parser(dialect, body, unchanged).parse()
+        return _Parser(dialect, body, Unchanged(dialect, body)).parse()
     except RecursionError:
         raise Refusal(400, f"The request is nested more than {MAX_DEPTH} levels deep.") from None
     except UnicodeDecodeError:
@@ -51,35 +93,31 @@ def parse(dialect: Dialect, body: bytes, earlier: Parsed | None = None) -> Parse
 class _Parser:
     """Walks the top-level object and the list of turns, and leaves each value in them to the JSON library."""
 
-    def __init__(self, dialect: Dialect, body: bytes, earlier: Parsed | None) -> None:
+    def __init__(self, dialect: Dialect, body: bytes, unchanged: Unchanged) -> None:
         self.dialect = dialect
         self.name = dialect.history_field
-        self.body = memoryview(body)
-        self.earlier = earlier.request.fields if earlier else {}
-        kept = self._unchanged(earlier.ends) if earlier else 0
-        if earlier and kept and not isinstance(earlier.request.turns[kept - 1].value, dict):
-            kept = 0  # A number could go on: 12 begins 121.
-        self.turns = list(earlier.request.turns[:kept]) if earlier else []
-        self.ends = earlier.ends[:kept] if earlier else []
+        self.body = body
+        self.listed = memoryview(b"")  # The body from its first turn on.
+        self.unchanged = unchanged
+        self.turns: list[Borrowed] = []
+        self.ends = [unchanged.ends]
         self.fields: dict[str, Part] = {}
-        self.offset = self.ends[-1][0] if kept else 0  # In the body, of `self.at` in the text.
-        self.text = str(self.body[self.offset :], "utf-8")
+        view = memoryview(body)
+        self.text = str(view[: unchanged.start], "utf-8") + str(view[unchanged.start + unchanged.size :], "utf-8")
         self.at = 0
+        self.offset = 0  # In the body, of `self.at` in the text.
 
     def parse(self) -> Parsed:
-        if self.turns:
-            names = list(self.earlier)
-            self.fields = {name: self.earlier[name] for name in names[: names.index(self.name) + 1]}
-            self._rest_of_turns()
-        elif not self._take("{"):
+        if not self._take("{"):
             raise Refusal(400, "The request body must be a JSON object.")
         while not self._take("}"):
             if self.fields:
                 self._expect(",")
             self._field()
-        if self.text[self.at :].strip(" \t\r\n"):
+        if self.text[self.at :].strip(" \t\r\n") or len(self.turns) < len(self.unchanged.turns):
             raise ValueError("there is more after the object")
-        return Parsed(Request(self.dialect, self.fields, tuple(self.turns)), self.ends)
+        turns = tuple(self.turns)
+        return Parsed(Request(self.dialect, self.fields, turns, Loan(turns, self.listed)), b"".join(self.ends))
 
     def _field(self) -> None:
         if plain := _PLAIN_KEY.match(self.text, self.at):
@@ -87,42 +125,58 @@ class _Parser:
             self.offset += plain.end() - self.at
             self.at = plain.end()
         else:
-            name = self._value().value
+            name, _ = self._value()
             self._expect(":")
         if not isinstance(name, str) or name in self.fields or len(self.fields) > 1000:
             raise ValueError("a key is not a string, comes twice or is one too many")
         if name == self.name and self._take("["):
             self.fields[name] = TURNS
-            self._rest_of_turns()
+            self._turns()
         else:
-            part = self._value()
-            known = self.earlier.get(name, TURNS)
-            self.fields[name] = known if known is not TURNS and known.raw == part.raw else part
+            self.fields[name] = self._setting(self.unchanged.fields.get(name, TURNS))
 
-    def _rest_of_turns(self) -> None:
-        running = xxhash.xxh3_128()
-        hashed = 0
+    def _setting(self, earlier: Part) -> Part:
+        """The earlier part where it is the same, with all that was worked out from it."""
+        self._take("")
+        known = b"" if earlier is TURNS else earlier.raw
+        if known.endswith((b'"', b"]", b"}")) and self.body.startswith(known, self.offset):
+            self.at += len(known if known.isascii() else known.decode())
+            self.offset += len(known)
+            return earlier
+        value, raw = self._value()
+        return earlier if raw == known else Part(value, raw)
+
+    def _turns(self) -> None:
+        first = self.offset
+        if self.unchanged.turns and first != self.unchanged.start:
+            raise ValueError("the turns begin elsewhere")
+        self.listed = memoryview(self.body)[first:]
+        self.turns = list(self.unchanged.turns)
+        running = self.unchanged.running.copy()
+        end = self.unchanged.size
+        self.offset += end
         while not self._take("]"):
             if self.turns:
                 self._expect(",")
             if len(self.turns) == MAX_TURNS:
                 raise Refusal(400, f"{self.name}: more than {MAX_TURNS:,} items.")
-            self.turns.append(self._value())
-            running.update(self.body[hashed : self.offset])
-            hashed = self.offset
-            self.ends.append((hashed, running.digest()))
+            value, raw = self._value()
+            running.update(self.listed[end : self.offset - first])
+            end = self.offset - first
+            self.turns.append(Borrowed(value, end - len(raw), end))
+            self.ends.append(running.digest())
 
-    def _value(self) -> Part:
+    def _value(self) -> tuple[Any, bytes]:
         self._take("")
         value, end = wire.scan(self.text, self.at)
         raw = self.text[self.at : end].encode()
         if not raw[:1].isascii():  # The library would skip a byte-order mark.
             raise ValueError("Expecting value")
-        if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+        if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
             _check_depth(value)
         self.at = end
         self.offset = self.offset + len(raw)
-        return Part(value, raw)
+        return value, raw
 
     def _take(self, mark: str) -> bool:
         start = _SPACE.match(self.text, self.at).end()  # type: ignore[union-attr]
@@ -135,17 +189,6 @@ class _Parser:
     def _expect(self, mark: str) -> None:
         if not self._take(mark):
             raise ValueError(f"expected '{mark}' at byte {self.offset}")
-
-    def _unchanged(self, ends: list[tuple[int, bytes]]) -> int:
-        """How many of an earlier body's turns this one begins with: usually all, or all but those that had markers."""
-
-        def differs(end: tuple[int, bytes]) -> bool:
-            return xxhash.xxh3_128_digest(self.body[: end[0]]) != end[1]
-
-        recent = max(0, len(ends) - 3)
-        if recent and differs(ends[recent - 1]):
-            return bisect_left(ends, True, hi=recent, key=differs)
-        return bisect_left(ends, True, lo=recent, key=differs)
 
 
 def _check_depth(value: Any) -> None:

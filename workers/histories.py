@@ -1,0 +1,80 @@
+"""Reads a request's history, with the help of the digests that its conversation's last call left on this worker."""
+
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
+
+import xxhash
+
+from shared.queue.protocol import Envelope
+from shared.recent import Recent
+from workers.offload import compute
+from workers.pipeline.history.chain import History, check
+from workers.pipeline.history.parse import RESTLESS_TURNS, Parsed, Unchanged, parse, turns_start
+from workers.pipeline.history.request import TURNS, Part, Request
+
+SHORTEST_NAMED = 2048  # Bytes of turns. Fewer are parsed as fast as they are found.
+SHARED_FIELDS = ("tools", "system", "instructions")
+SCAN_SPEED = 16  # How much faster a body is searched than parsed.
+
+# What the digests take, as measured on real sessions.
+BYTES_PER_TURN = 900
+BYTES_PER_BLOCK = 600
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Digests:
+    parsed: Parsed
+    history: History
+
+
+class Histories:
+    def __init__(self, memory_mb: float) -> None:
+        self._recent: Recent[_Digests] = Recent(memory_mb * 2**20)
+        self._heads: WeakValueDictionary[tuple[str, str, bytes], Part] = WeakValueDictionary()
+
+    async def read(self, envelope: Envelope, body: bytes) -> History:
+        """Raises `Refusal` for a request that is not sound."""
+        names = _names(envelope, body)
+        earlier = self._recent.find(reversed(names))
+        unchanged = Unchanged(envelope.dialect, body, earlier and earlier.parsed)
+        size = len(body) - unchanged.size + len(body) // SCAN_SPEED
+        parsed, history = await compute(envelope.tenant, size, self._parse, envelope, body, unchanged, earlier)
+        history.unread_bytes = size
+        if earlier and len(unchanged.turns) >= len(earlier.parsed.request.turns) - RESTLESS_TURNS:
+            self._recent.drop(earlier)
+        bare = replace(history.request, loan=None)
+        self._recent.add(_Digests(replace(parsed, request=bare), history.sent_as(bare)), names, _size(history))
+        return history
+
+    def _parse(
+        self, envelope: Envelope, body: bytes, unchanged: Unchanged, earlier: _Digests | None
+    ) -> tuple[Parsed, History]:
+        parsed = parse(envelope.dialect, body, unchanged)
+        check(parsed.request)
+        request = self._with_shared_head(envelope.tenant, parsed.request)
+        return parsed, History(request, earlier and earlier.history)
+
+    def _with_shared_head(self, tenant: str, request: Request) -> Request:
+        """A program's conversations have one copy of its tools and system prompt between them."""
+        given = {name: request.fields[name] for name in SHARED_FIELDS if name in request.fields}
+        shared = {name: self._heads.setdefault((tenant, name, part.raw), part) for name, part in given.items()}
+        return request.setting(**shared)
+
+
+def _names(envelope: Envelope, body: bytes) -> list[bytes]:
+    """Digests of ever longer beginnings of the turns. A conversation's next call has most of the same."""
+    dialect = envelope.dialect
+    listed = memoryview(body)[turns_start(dialect, body) :]
+    running = xxhash.xxh3_128(f"{envelope.tenant}:{dialect.name}:".encode())
+    names = []
+    done = 0
+    while (end := max(SHORTEST_NAMED, done + done // 3)) <= len(listed):
+        running.update(listed[done:end])
+        names.append(running.digest())
+        done = end
+    return names
+
+
+def _size(history: History) -> int:
+    fields = sum(len(part.raw) for part in history.request.fields.values() if part is not TURNS)
+    return 2 * fields + BYTES_PER_TURN * len(history.turns) + BYTES_PER_BLOCK * len(history.blocks)

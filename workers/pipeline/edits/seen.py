@@ -1,0 +1,140 @@
+"""The tool inputs and results that the model has seen, for notes to refer to."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, cast
+
+from cachetools import LRUCache, cached
+from xxhash import xxh3_64_hexdigest
+
+from shared import wire
+from workers.pipeline.edits.compress.source import Source, is_error, is_scripted
+from workers.pipeline.edits.texts import texts_of
+from workers.pipeline.history.blocks import Block, call_id
+from workers.pipeline.history.chain import History
+
+LISTED_NEEDS = 12
+OPEN_SIZE = 500_000  # In `Source.size`, of the sources that are kept whole since notes were just sought in them.
+_FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "hashes")  # What is asked of every source.
+
+
+class Recalled:
+    """Stands for a `Source`. It keeps only a few facts, and reads the rest from its block when that is asked for."""
+
+    __slots__ = ("block", "call", "entry", *_FACTS)
+
+    def __init__(self, block: Block, call: "Recalled | None", entry: bytes) -> None:
+        self.block = block
+        self.call = call
+        self.entry = entry
+
+    def __getattr__(self, name: str) -> Any:
+        fact = getattr(_opened(self), name)
+        if name in _FACTS:
+            setattr(self, name, fact)
+        return fact
+
+    @property
+    def name(self) -> str:
+        """By which a ledger entry says that it needs this text. This is a stored format."""
+        return xxh3_64_hexdigest(self.block.digest + self.entry)
+
+
+class Seen:
+    """A history's first calls and results, as the model was sent them."""
+
+    def __init__(self, history: History, entries: Mapping[int, bytes]) -> None:
+        self._history = history
+        self._entries = entries
+        self._earlier: Sequence[Recalled] = history.memo.get(Seen, ())
+        self._sources: list[Recalled] = []
+        self._names: list[str] = []
+        self._calls: dict[str, Recalled] = {}
+        self._blocks = 0
+
+    @property
+    def sources(self) -> Sequence[Source]:
+        return cast(Sequence[Source], self._sources)
+
+    def up_to(self, end: int) -> "Seen":
+        """Take in more blocks, with the facts that the conversation's last call had learned of them."""
+        sources = self._sources
+        earlier = iter(self._earlier[len(sources) :])
+        for index, block in enumerate(self._history.blocks[self._blocks : end], self._blocks):
+            if block.kind == "content":
+                continue
+            call = self._calls.get(block.call_id) if block.kind == "result" else None
+            entry = self._entries.get(index, b"")
+            source = next(earlier, None)
+            if source is None or source.block is not block or source.call is not call or source.entry != entry:
+                source = Recalled(block, call, entry)
+            if block.kind == "call":
+                self._calls[block.call_id] = source
+            sources.append(source)
+        self._blocks = end
+        self._history.memo[Seen] = sources
+        return self
+
+    def unedited(self, result: Block) -> Source:
+        return _result(result, self._calls.get(result.call_id), b"")
+
+    def name_needs(self, needed: Collection[Source]) -> list[str]:
+        """The sources' names, in order. An agent that polls needs ever more, so many are named by their runs."""
+        sources = [source for source in self._sources if source in needed] if needed else []
+        if len(sources) <= LISTED_NEEDS:
+            return [source.name for source in sources]
+        firsts = {_likeness(source): source for source in reversed(sources)}
+        return [self._run_from(first) for first in firsts.values()]
+
+    def holds(self, needs: list[str]) -> bool:
+        """Notes count back through sources, so these must be there in their order, as they were sent."""
+        self._names += [source.name for source in self._sources[len(self._names) :]]
+        firsts = [need.partition(":")[0] for need in needs if ":" in need]
+        if not firsts:
+            wanted = set(needs)
+            return [name for name in self._names if name in wanted] == needs
+        found = [self._sources[self._names.index(name)] for name in firsts if name in self._names]
+        return list(map(self._run_from, found)) == needs
+
+    def _run_from(self, first: Recalled) -> str:
+        """A name for a source together with all later ones that a reader could take for it."""
+        likeness = _likeness(first)
+        later = self._sources[self._sources.index(first) :]
+        names = "".join([source.name for source in later if _likeness(source) == likeness])
+        return f"{first.name}:{xxh3_64_hexdigest(names.encode())}"
+
+
+def _likeness(source: Recalled) -> tuple[str, str, str]:
+    return source.kind, source.tool, source.label
+
+
+@cached(LRUCache(OPEN_SIZE, getsizeof=lambda source: min(OPEN_SIZE, 1000 + source.size)), lock=threading.Lock())
+def _opened(source: Recalled) -> Source:
+    return _call(source.block) if source.block.kind == "call" else _result(source.block, source.call, source.entry)
+
+
+def _call(block: Block) -> Source:
+    call = block.part.value
+    inner = next((call[name] for name in ("function", "custom") if isinstance(call.get(name), dict)), call)
+    given = inner.get("input", inner.get("action"))
+    if isinstance(arguments := inner.get("arguments"), str):
+        try:
+            given = wire.loads(arguments)
+        except (ValueError, RecursionError):
+            given = arguments
+    tool = str(inner.get("name") or call.get("type"))
+    return Source("input", call_id(call), tool, given, (), is_scripted=is_scripted(call))
+
+
+def _result(block: Block, call: Recalled | None, entry: bytes) -> Source:
+    result = block.part.value
+    return Source(
+        kind="result",
+        call_id=block.call_id,
+        tool=call.tool if call else "",
+        input=call and call.input,
+        texts=tuple(wire.loads(entry)["texts"]) if entry else texts_of(result),
+        original=texts_of(result) if entry else (),
+        is_error=is_error(result),
+        is_scripted=is_scripted(result) or bool(call and call.is_scripted),
+    )

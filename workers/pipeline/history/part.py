@@ -1,0 +1,141 @@
+"""The parts of a request. Each remembers what was worked out from it, and can do without its text between calls."""
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, TypeVarTuple
+
+from shared import wire
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+UNREAD: Any = object()
+"""In place of a value that is to be parsed from its bytes when somebody asks for it."""
+
+_LENDING = threading.RLock()  # Calls on several threads share turns.
+
+
+class Part:
+    """One message or top-level value. Never change `value`: calls share their parts."""
+
+    __slots__ = ("__weakref__", "_derived", "_raw", "_value")
+
+    def __init__(self, value: Any, raw: bytes | None = None) -> None:
+        self._value = value
+        self._raw = raw
+        self._derived: dict[Hashable, Any] | None = None
+
+    @property
+    def value(self) -> Any:
+        value = self._value
+        if value is UNREAD:
+            value = self._value = wire.loads(self.raw)
+        return value
+
+    @property
+    def raw(self) -> bytes:
+        if self._raw is None:
+            self._raw = wire.dumps(self.value)
+        return self._raw
+
+    def view(self) -> bytes | memoryview:
+        """`raw`, without a copy."""
+        return self._raw or self.raw
+
+    def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> "Part":
+        """A part for a value within this one, which `find(self.value, position)` gives."""
+        return Part(value)
+
+    def derive(self, work: Callable[["Part", *Arguments], Result], *arguments: *Arguments) -> Result:
+        """`work(self, *arguments)`, done once. This is why a call costs what is new in it, not its whole history.
+
+        `work` must be a pure module-level function, and the arguments hashable and few in kind.
+        The result lives as long as the conversation, so it should not hold the text.
+        """
+        key = (work, *arguments)
+        if self._derived is None:
+            self._derived = {}
+        try:
+            result: Result = self._derived[key]
+        except KeyError:
+            result = self._derived[key] = work(self, *arguments)
+        return result
+
+    def shrink(self) -> int:
+        """Let go of the parsed value, which is several times the size of its bytes. Gives the bytes that stay."""
+        if self._raw is None:
+            return 0
+        self._value = UNREAD
+        return len(self._raw)
+
+
+class Borrowed(Part):
+    """A client's turn. Its text is a range of the body of whichever call has it on `Loan`."""
+
+    __slots__ = ("_body", "_loans", "_start", "end")
+
+    def __init__(self, value: Any, start: int, end: int) -> None:
+        super().__init__(value)
+        self._body: memoryview | None = None
+        self._loans = 0
+        self._start = start
+        self.end = end
+
+    @property
+    def raw(self) -> bytes:
+        return bytes(self.view())
+
+    def view(self) -> memoryview:
+        body = self._body
+        if body is None:
+            raise RuntimeError("a turn's text was asked for after its reply had begun")
+        return body[self._start : self.end]
+
+    def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> Part:
+        return _Inner(self, find, position)
+
+    def shrink(self) -> int:
+        self._value = UNREAD
+        return 0
+
+
+class _Inner(Part):
+    __slots__ = ("_find", "_outer", "_position")
+
+    def __init__(self, outer: Part, find: Callable[[Any, int], Any], position: int) -> None:
+        super().__init__(UNREAD)
+        self._outer = weakref.proxy(outer)  # The outer part holds this one, and a cycle would be slow to free.
+        self._find = find
+        self._position = position
+
+    @property
+    def value(self) -> Any:
+        return self._find(self._outer.value, self._position)
+
+    @property
+    def raw(self) -> bytes:
+        return wire.dumps(self.value)
+
+
+class Loan:
+    """Gives turns their text until it is ended or dropped. The newest body serves, so that older ones are freed."""
+
+    def __init__(self, turns: Sequence[Borrowed], body: memoryview) -> None:
+        self._turns = turns
+        with _LENDING:
+            for turn in turns:
+                turn._loans += 1
+                turn._body = body
+
+    def end(self) -> None:
+        with _LENDING:
+            turns = self._turns
+            self._turns = ()
+            for turn in turns:
+                turn._value = UNREAD
+                turn._loans -= 1
+                if not turn._loans:
+                    turn._body = None
+
+    __del__ = end
