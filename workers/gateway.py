@@ -50,7 +50,8 @@ class Gateway:
                 return await self._lookups.list_models(envelope, sink)
             if envelope.action == "embeddings":
                 return await self._embeddings.answer(envelope, body, sink)
-            history = self.preparer.read(envelope, body)
+            history = await self.preparer.read(envelope, body)
+            del body  # The history has it on loan, and can give it up.
             sink.started(bool(history.request.get("stream")))
             call, candidates = await self.preparer.prepare(envelope, history)
             if envelope.action == "count_tokens":

@@ -29,6 +29,13 @@ def inbox(process: str) -> str:
 LEDGER_EPOCH = f"{PREFIX}ledger-epoch"  # Changes when Redis has lost its data.
 EDIT = TenantKey("edit")  # By a result's place in the chain.
 RESULT = TenantKey("result")  # From a result's own digest to its latest edit.
+FIRST_EDIT = TenantKey("first-edit")  # From a result's own digest to its first entry; empty if that was no edit.
+
+
+def ledger_witness(name: str) -> str:
+    """How often one worker has been to the ledger."""
+    return f"{PREFIX}ledger-witness:{name}"
+
 
 # Conversations.
 TRAIL = TenantKey("trail")  # By the end of the chain.

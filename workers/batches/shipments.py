@@ -70,7 +70,7 @@ class Shipments:
     async def prepare(self, item: Item) -> tuple[Call, list[Candidate]]:
         await self._runtime.give_way()
         envelope, body = self._run.request(item)
-        return await self._preparer.prepare(envelope, self._preparer.read(envelope, body), in_batch=True)
+        return await self._preparer.prepare(envelope, await self._preparer.read(envelope, body), in_batch=True)
 
     async def plan(self, call: Call, target: Target, *, drop_thinking: bool) -> Plan:
         """Restoring tools can take a second try, which a batch has no time for. And five minutes are over too soon."""

@@ -133,9 +133,9 @@ def _related(keys: set[int], earlier: Sequence[Source]) -> list[Source]:
     for source in reversed(earlier if keys else ()):
         if source.tool and source.size <= budget:
             budget -= source.size
-            if not keys.isdisjoint(source.keys):
+            if not keys.isdisjoint(source.hashes):
                 found.append(source)
-    return sorted(found, key=lambda source: -len(keys & source.keys))[:MAX_SOURCES]
+    return sorted(found, key=lambda source: -len(keys.intersection(source.hashes)))[:MAX_SOURCES]
 
 
 def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> list[Source]:

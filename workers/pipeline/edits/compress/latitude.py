@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
+from itertools import islice
 
 from shared.wire import Json
 
@@ -64,8 +65,9 @@ def _may_open_a_file(tool: str, fields: Json) -> bool:
 def is_asked_again(result: Source, earlier: Sequence[Source]) -> bool:
     """Whether the model has come back, by any tool, for text that it was just given a note for."""
     results = [source for source in earlier if source.kind == "result"]
-    same_call = [source for source in results if source.tool == result.tool and source.input == result.input]
-    return any(_withheld(source, result) for source in results[-RECENT_RESULTS:] + same_call[-1:])
+    alike = (source for source in reversed(results) if source.tool == result.tool and source.label == result.label)
+    same_call = list(islice((source for source in alike if source.input == result.input), 1))
+    return any(_withheld(source, result) for source in results[-RECENT_RESULTS:] + same_call)
 
 
 def _withheld(source: Source, result: Source) -> bool:

@@ -1,6 +1,7 @@
 """Text that the model has been sent: how a note names it, and its lines apart from their numbers."""
 
 import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,6 +63,11 @@ class Source:
     @cached_property
     def keys(self) -> frozenset[int]:
         return frozenset().union(*(line_keys(text.split("\n")) for _, text in self.parts))
+
+    @property
+    def hashes(self) -> "array[int]":
+        """`keys` in an eighth of the memory."""
+        return array("q", self.keys)
 
     @cached_property
     def original_keys(self) -> frozenset[int]:
