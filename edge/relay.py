@@ -7,13 +7,14 @@ from aiohttp import web
 from redis.exceptions import RedisError
 
 from edge.dispatch import Dispatcher, Pending
+from shared import sse
 from shared.config.limits import Limits
-from shared.dialects.errors import Refusal, error_message
+from shared.dialects import RESPONSES
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import WINDOW_BYTES, Frame
 from shared.redis.store import refusal_for
 
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
-NOT_STREAMED = "The provider answered a request for a stream with a whole reply."
 
 
 class Relay:
@@ -23,6 +24,7 @@ class Relay:
         self._call = call
         self._limits = limits
         self._dialect = call.envelope.dialect
+        self._has_opened = False
         self._timer: asyncio.TimerHandle
 
     async def respond(self) -> web.StreamResponse:
@@ -66,11 +68,11 @@ class Relay:
         try:
             while True:
                 if not frame:
-                    await self._write(response, self._dialect.keep_alive)
+                    await self._write(response, self._keep_alive())
                 elif frame.status and not _opens_stream(frame):
-                    message = error_message(await self._whole(frame))
-                    raise Refusal(frame.status, message) if frame.status >= 300 else Refusal(502, NOT_STREAMED)
+                    raise Refusal.of(frame.status, await self._whole(frame))
                 else:
+                    self._has_opened = True
                     events += frame.data
                     if frame.last:
                         return await self._write(response, bytes(events), last=True)
@@ -82,6 +84,13 @@ class Relay:
             refusal = fault if isinstance(fault, Refusal) else refusal_for(fault)
             self._dispatcher.cancel(self._call)
             await self._write(response, refusal.event(self._dialect), last=True)
+
+    def _keep_alive(self) -> bytes:
+        """Only an event resets Codex's idle timer, but OpenAI's SDKs raise on one before `response.created`."""
+        is_sdk = "x-stainless-lang" in self._request.headers
+        return (
+            sse.COMMENT if self._dialect is RESPONSES and is_sdk and not self._has_opened else self._dialect.keep_alive
+        )
 
     async def _write(self, response: web.StreamResponse, data: bytes, *, last: bool = False) -> None:
         # Timers, since aiohttp cannot write again on a connection where a write was cancelled.

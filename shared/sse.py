@@ -20,6 +20,7 @@ class Event(NamedTuple):
 
 
 DONE = Event("", b"[DONE]")
+COMMENT = b": keep-alive\n\n"
 
 
 def named(payload: wire.Json) -> Event:
@@ -36,6 +37,11 @@ class Run(Event):
 
     def encode(self) -> bytes:
         return self.data
+
+    def split(self) -> tuple[Event, "Run"]:
+        """The first event, and the rest."""
+        frame, _, rest = self.data.partition(b"\n\n")
+        return _event(frame) or Event("", b""), Run("", rest)
 
 
 class Reader:
@@ -68,15 +74,23 @@ class Reader:
             events += [Run("", part)] if index % 2 else filter(None, map(_event, part.split(b"\n\n")))
         return events
 
+    def close(self) -> list[Event]:
+        """The last event, where the stream has ended without a blank line."""
+        event = _event(bytes(self._partial).strip(b"\n"))
+        return [event] if event else []
+
 
 def _event(frame: bytes) -> Event | None:
     if not frame:
         return None
     if usual := _USUAL.fullmatch(frame):
         return Event((usual[1] or b"").decode(), usual[2])
+    frame = frame.removeprefix(BOM_UTF8)
+    if frame.lstrip().startswith((b"{", b"[")):  # A whole reply or an error, where a stream was due.
+        return Event("", frame.strip())
     name = b""
     data = []
-    for line in frame.removeprefix(BOM_UTF8).split(b"\n"):
+    for line in frame.split(b"\n"):
         field, _, value = line.partition(b":")
         if field == b"data":
             data.append(value.removeprefix(b" "))

@@ -1,10 +1,14 @@
 """One request to one provider: send it, pass the reply on, and say how it ended."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
+from redis.exceptions import RedisError
+
 from shared import sse, wire
-from shared.dialects.errors import Refusal, error_event, error_message
+from shared.dialects import RESPONSES
+from shared.dialects.errors import Refusal
+from shared.redis.store import refusal_for
 from shared.usage.record import OutcomeKind
 from workers.keep_warm import KeepWarm
 from workers.pipeline.accounting.outcome import Outcome
@@ -12,15 +16,17 @@ from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import Plan
-from workers.pipeline.reply.reader import ReplyReader
+from workers.pipeline.reply import faults
 from workers.pipeline.rewrite import Rewriter
 from workers.recorder import Recorder
 from workers.sink import Sink
 from workers.state.budgets import Hold
 from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
+from workers.state.saved_context import SavedContext
 from workers.transports import Outgoing, Response, Transport
 from workers.transports.failure import Failure
+from workers.transports.outlet import Outlet
 
 
 class NoTextReply(Exception):
@@ -46,6 +52,8 @@ class Sender:
     headroom: Headroom
     keep_warm: KeepWarm
     clock: Callable[[], float]
+    saved_context: SavedContext | None = None
+    keep_alive_seconds: float = 10
 
     async def send(self, attempt: Attempt, sink: Sink) -> None:
         """Raises `Failure` or `NoTextReply` only while the client has had no part of the reply."""
@@ -63,17 +71,18 @@ class Exchange:
     def __init__(self, sender: Sender, attempt: Attempt, sink: Sink, hold: Hold | None, leading: list[str]) -> None:
         self._sender = sender
         self._attempt = attempt
-        self._sink = sink
+        self._outlet = Outlet(sink)
         self._hold = hold
         self._leading = leading  # The shared prefixes on which other calls wait for this one.
         self._call = attempt.call
         self._plan = attempt.plan
         self._dialect = attempt.plan.request.dialect
-        self._reader = ReplyReader(self._dialect, attempt.plan.target.provider)
         self._rewriter = Rewriter(attempt.call, attempt.plan)
+        self._reader = self._rewriter.reader
         self._began = self._answered = sender.clock()
+        self._is_stream = bool(attempt.plan.request.get("stream"))
+        self._has_begun = False
         self._status = 0
-        self._head: dict[str, str] | None = {}  # The reply's headers, until they are sent.
         self._outcome: Outcome | None = None
 
     async def run(self) -> None:
@@ -81,42 +90,52 @@ class Exchange:
             async with self._sender.transport.open(self._plan.target, Outgoing.of(self._plan)) as response:
                 await self._relay(response)
         except Failure as failure:
-            if failure.answered:
-                self._status = failure.status
-            self._conclude("failed")
-            if self._head is not None:
-                raise
-            event = error_event(self._call.envelope.dialect, failure.status, error_message(failure.body))
-            await self._send(event.encode(), last=True)
+            await self._fail(failure)
         except NoTextReply:
             self._conclude("ok", leaves_trail=False)
             raise
         finally:
+            self._outlet.close()
             self._conclude("cancelled")
             assert self._outcome
             self._sender.recorder.meter(self._outcome)
 
+    @property
+    def _has_output(self) -> bool:
+        """Whether it is too late for another target to take over."""
+        may_be_sent = self._is_stream and not self._rewriter.awaits_text
+        return self._outlet.is_open or (may_be_sent and self._reader.state.has_output)
+
+    async def _fail(self, failure: Failure) -> None:
+        if not self._has_output:
+            self._status = failure.status if failure.answered else self._status
+            self._conclude("failed", leaves_trail=False)
+            raise failure
+        self._conclude("failed")
+        await self._outlet.flush(self._rewriter.failure(failure.status, failure.body, failure.events))
+
     async def _relay(self, response: Response) -> None:
-        self._status = response.status
+        self._status = self._outlet.status = response.status
         self._sender.headroom.note(self._plan.target, response.headers)
+        headers = response.headers | route_headers(self._plan.target, self._attempt.reason, self._plan.dropped)
+        self._outlet.headers = headers | ({"content-type": "text/event-stream"} if self._is_stream else wire.JSON)
         ending = await self._read(response)
-        trail = self._conclude("failed" if self._reader.error or self._rewriter.failed else "ok")
-        await self._send(ending, last=True)
+        trail = self._conclude("failed" if self._rewriter.failed else "ok")
+        await self._outlet.flush(await self._confirmed(ending))
         if trail:
             self._sender.keep_warm.hold(self._call, self._plan, trail)
         await response.finish()
 
     async def _read(self, response: Response) -> bytes:
         """Pass on all of the reply but its end, which is returned."""
-        streams = self._plan.request.get("stream") and response.content_type != "application/json"
-        self._head = response.headers | route_headers(self._plan.target, self._attempt.reason, self._plan.dropped)
-        self._head["content-type"] = "text/event-stream" if streams else "application/json"
         try:
-            ending = await (self._stream(response) if streams else self._whole(response))
-        except wire.MALFORMED:
-            raise Failure.of(self._dialect, 502, "The provider's reply is not valid in its dialect.") from None
+            ending = await (self._stream(response) if self._is_stream else self._whole(response))
+        except faults.ProviderError as error:
+            raise Failure(error.status, error.body(self._dialect), response.headers, events=error.events) from None
         except Refusal as refusal:
-            raise Failure(refusal.status, refusal.body(self._dialect), response.headers) from None
+            raise Failure(refusal.status, refusal.body(self._dialect), {}, answered=False) from None
+        except wire.MALFORMED:
+            raise Failure.of(self._dialect, 502, faults.corrupt().message) from None
         if self._rewriter.awaits_text:
             raise NoTextReply
         return ending
@@ -128,34 +147,51 @@ class Exchange:
         return self._rewriter.whole(reply, body)
 
     async def _stream(self, response: Response) -> bytes:
-        reader = self._reader
-        begun = False
-        async for events in response.events(self._rewriter.opaque):
-            passed: list[sse.Event] = []
+        state = self._reader.state
+        async for events in self._events(response):
             for event in events:
-                reader.see(event)
-                if reader.error and (not begun or self._rewriter.awaits_text):
-                    raise Failure(reader.error, event.data, response.headers)
-                if not begun and event.name != "ping":
-                    begun = True
-                    self._begin()
-                if begun and (event != sse.DONE or self._dialect.ends_with_done):
-                    passed += self._rewriter.feed(event, only_usage=reader.only_usage)
-                if reader.finished or self._rewriter.failed:
+                passed = self._rewritten(self._reader.feed(event))
+                if state.finished or self._rewriter.failed:
                     return b"".join([event.encode() for event in passed])
-            if passed:
-                await self._send(b"".join([event.encode() for event in passed]), last=False)
-        raise Failure.of(self._dialect, 502, "The provider's stream ended before the reply did.")
+                self._outlet.add(passed)
+            if self._has_output:
+                await self._outlet.flush()
+            elif state.is_thinking or self._call.envelope.dialect is RESPONSES:
+                # Before the edge's keep-alives begin, which would cost the headers and must not precede `created`.
+                self._outlet.open_after(self._sender.keep_alive_seconds)
+        return b"".join([event.encode() for event in self._rewritten(self._reader.end())])
+
+    async def _events(self, response: Response) -> AsyncIterator[list[sse.Event]]:
+        try:
+            async for events in response.events(self._rewriter.opaque):
+                yield events
+        except Failure as failure:
+            if failure.answered or not self._reader.may_end:
+                raise
+
+    def _rewritten(self, events: list[sse.Event]) -> list[sse.Event]:
+        if events and not self._has_begun:
+            self._begin()
+        return [out for event in events for out in self._rewriter.feed(event)]
+
+    async def _confirmed(self, ending: bytes) -> bytes:
+        """A reply ends well only once the reasoning that the next call needs is stored."""
+        assert self._outcome
+        if not (kept := self._outcome.kept) or not self._sender.saved_context:
+            return ending
+        try:
+            await self._sender.saved_context.confirm_reasoning(self._call, self._plan.target, kept.identity)
+        except RedisError as fault:
+            if not self._outlet.is_open:
+                raise
+            return self._rewriter.refusal(refusal_for(fault))
+        return ending
 
     def _begin(self) -> None:
         """The reply has begun, so what this call wrote can be read."""
+        self._has_begun = True
         self._answered = self._sender.clock()
         self._sender.prefixes.release(self._leading, self._plan, written=True)
-
-    async def _send(self, data: bytes, *, last: bool) -> None:
-        head = self._head
-        self._head = None
-        await self._sink.send(data, last=last, status=self._status if head else 0, headers=head)
 
     def _conclude(self, kind: OutcomeKind, *, leaves_trail: bool = True) -> Trail | None:
         """The first ending counts."""

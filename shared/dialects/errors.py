@@ -1,6 +1,7 @@
 """How each dialect words an error."""
 
 import math
+import re
 
 from shared import sse, wire
 from shared.dialects import MESSAGES, RESPONSES, Dialect
@@ -19,15 +20,23 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 _STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
-_STATUSES |= {"context_length_exceeded": 400, "rate_limit_exceeded": 429, "insufficient_quota": 429}
+_STATUSES |= {
+    **dict.fromkeys(("context_length_exceeded", "content_filter", "data_inspection_failed"), 400),
+    **dict.fromkeys(("rate_limit_exceeded", "insufficient_quota", "usage_limit_reached", "too_many_requests"), 429),
+    **dict.fromkeys(("server_is_overloaded", "slow_down", "service_unavailable_error"), 503),
+    "invalid_api_key": 401,
+}
+_RESPONSE_CODES = {400: "invalid_prompt", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
+_ABOUT_THE_REQUEST = re.compile(r"^invalid_|image|_policy")  # OpenAI has many such codes, and no type beside them.
 
 
 def status_of(error: wire.Json) -> int:
     """The HTTP status that an error stands for, where it came without one."""
-    code = error.get("code")
-    if type(code) is int and 400 <= code < 600:
-        return code
-    return _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type"))) or 500
+    code = str(error.get("code"))
+    if re.fullmatch(r"[45][0-9][0-9]", code):
+        return int(code)
+    known = _STATUSES.get(code) or _STATUSES.get(str(error.get("type")))
+    return known or (400 if _ABOUT_THE_REQUEST.search(code) else 500)
 
 
 def error_body(dialect: Dialect, status: int, message: str, code: str | None = None) -> wire.Json:
@@ -43,6 +52,13 @@ def error_event(dialect: Dialect, status: int, message: str, code: str | None = 
         # The event's own fields are flat, but the official SDK raises only on a nested `error`.
         return sse.named({"type": "error", "code": code or "server_error", "message": message, "param": None} | body)
     return sse.named(body) if dialect is MESSAGES else sse.unnamed(body)
+
+
+def response_failed(error: wire.Json, response_id: str) -> sse.Event:
+    """Codex ignores the `error` event of Responses, and shows the reason in this one."""
+    reason = {"code": error.get("code") or "server_error", "message": error.get("message")}
+    response = {"id": response_id, "object": "response", "status": "failed", "output": [], "error": reason}
+    return sse.named({"type": "response.failed", "response": response})
 
 
 def error_message(body: bytes) -> str:
@@ -63,11 +79,25 @@ class Refusal(Exception):
         self.code = code
         self.headers = {} if retry_after is None else {"retry-after": str(max(1, math.ceil(retry_after)))}
 
+    @staticmethod
+    def of(status: int, body: bytes) -> "Refusal":
+        """From an error body of any dialect."""
+        try:
+            code = wire.loads(body)["error"]["code"]
+        except wire.MALFORMED:
+            code = None
+        return Refusal(status, error_message(body), code=code if isinstance(code, str) else None)
+
     def body(self, dialect: Dialect) -> bytes:
         return wire.dumps(error_body(dialect, self.status, self.message, self.code))
 
-    def event(self, dialect: Dialect) -> bytes:
-        return error_event(dialect, self.status, self.message, self.code).encode()
+    def event(self, dialect: Dialect, response_id: str = "") -> bytes:
+        """The end of a stream."""
+        events = [error_event(dialect, self.status, self.message, self.code)]
+        if dialect is RESPONSES:
+            code = self.code or _RESPONSE_CODES.get(self.status)
+            events.append(response_failed({"code": code, "message": self.message}, response_id))
+        return b"".join(event.encode() for event in events)
 
 
 def not_json() -> Refusal:

@@ -4,11 +4,16 @@ import re
 from typing import NamedTuple
 
 from shared import sse, wire
-from shared.dialects import MESSAGES
+from shared.dialects import MESSAGES, RESPONSES
+from shared.dialects.errors import Refusal, response_failed
 from workers.pipeline.call import Call
+from workers.pipeline.history.blocks import SYSTEM_ROLES
 from workers.pipeline.planning.plan import Plan
+from workers.pipeline.reply.chat import UsageChunk
+from workers.pipeline.reply.mender import Expected
+from workers.pipeline.reply.reader import MendedReply, ReplyReader
 from workers.pipeline.reply.text_only import TextOnly
-from workers.pipeline.translate import Reply
+from workers.pipeline.translate import Reply, translate_error
 
 
 class KeptReasoning(NamedTuple):
@@ -23,6 +28,9 @@ class Rewriter:
         request = call.history.request
         target = plan.target
         self._dialect = plan.request.dialect
+        self._client = request.dialect
+        self._response_id = ""  # As a Responses client knows it.
+        self.reader = ReplyReader(self._dialect, target.provider, _expected(call, plan))
         asked = request.get("model")
         translates = self._dialect is not request.dialect
         self._text_only = TextOnly(self._dialect) if plan.options.restore_tools else None
@@ -51,23 +59,57 @@ class Rewriter:
     @property
     def opaque(self) -> re.Pattern[bytes] | None:
         """Runs of events that can be passed on unread."""
-        return None if self._text_only or self._translation else self._dialect.deltas
+        return None if self._text_only or self._translation else self.reader.state.deltas
 
-    def feed(self, event: sse.Event, *, only_usage: bool) -> list[sse.Event]:
-        if only_usage and self._hides_usage:
+    def feed(self, event: sse.Event) -> list[sse.Event]:
+        """Takes the events that `reader` gives."""
+        if isinstance(event, UsageChunk) and self._hides_usage:
             return []
         if self._alias and event.name == "message_start":
             start = wire.loads(event.data)
             event = sse.named(start | {"message": start["message"] | {"model": self._alias}})
         events = self._text_only.feed(event) if self._text_only else [event]
-        return [out for event in events for out in self._translation.feed(event)] if self._translation else events
+        if self._translation:
+            events = [out for event in events for out in self._translation.feed(event)]
+        if self._client is RESPONSES and events:
+            if events[0].name == "response.created":
+                self._response_id = wire.loads(events[0].data)["response"].get("id", "")
+            if events[-1].name == "error":
+                events.append(response_failed(wire.loads(events[-1].data), self._response_id))
+        return events
+
+    def failure(self, status: int, body: bytes, events: list[sse.Event]) -> bytes:
+        """The end of a stream that has failed. The error is the target's, and came in these events if any."""
+        if events and not self._translation:
+            return b"".join(event.encode() for event in events)
+        return self.refusal(Refusal.of(*translate_error(status, body, self._dialect, self._client)))
+
+    def refusal(self, refusal: Refusal) -> bytes:
+        return refusal.event(self._client, self._response_id)
 
     def whole(self, reply: wire.Json, body: bytes) -> bytes:
         """`body` is the reply as it came, which is kept where nothing changes."""
+        is_changed = isinstance(reply, MendedReply) or self._text_only or self._translation or self._alias
         if self._text_only:
             reply = self._text_only.whole(reply)
         if self._translation:
             reply = self._translation.whole(reply)
         if self._alias:
             reply = reply | {"model": self._alias}
-        return wire.dumps(reply) if self._text_only or self._translation or self._alias else body
+        return wire.dumps(reply) if is_changed else body
+
+
+def _expected(call: Call, plan: Plan) -> Expected:
+    request = plan.request
+    options = request.get("prompt_cache_options")
+    only_warms = request.get("max_tokens") == 0 or (isinstance(options, dict) and options.get("prewarm"))
+    history = call.history
+    # After its own words or its tool's result, a model may have nothing to add.
+    newest = next((turn for turn in reversed(history.turns) if turn.role not in SYSTEM_ROLES), None)
+    continues = newest and (newest.role == "assistant" or any(block.kind == "result" for block in newest.blocks))
+    return Expected(
+        request_id=call.envelope.request_id,
+        is_translated=request.dialect is not history.request.dialect,
+        needs_output=not (only_warms or plan.action),
+        may_be_silent=bool(continues or plan.options.restore_tools or request.get("stop")),
+    )

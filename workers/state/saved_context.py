@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import msgspec
+from redis.exceptions import RedisError
 from xxhash import xxh3_128_hexdigest
 
 from shared import wire
@@ -49,6 +50,11 @@ class SavedContext:
     def keep_reasoning(self, call: Call, target: Target, identity: bytes, reasoning: Json) -> None:
         key = _reasoning_key(call, target, len(call.history.blocks), identity)
         self._store.tell("SET", key, wire.dumps(reasoning), "EX", self._life)
+
+    async def confirm_reasoning(self, call: Call, target: Target, identity: bytes) -> None:
+        """Raises `RedisError` unless `keep_reasoning` took effect. Commands keep their order."""
+        if not await self._store.ask("EXISTS", _reasoning_key(call, target, len(call.history.blocks), identity)):
+            raise RedisError("a reply's reasoning was not stored")
 
     async def reasoning(self, call: Call, target: Target) -> dict[int, Json]:
         """By the index of the turn that it belongs to."""

@@ -2,30 +2,59 @@
 
 import contextlib
 import math
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from email.utils import parsedate_to_datetime
 
-from shared import wire
+from shared import sse, wire
 from shared.dialects import Dialect
 from shared.dialects.errors import error_body
 from shared.wire import JSON
 
 _LASTING = (b"enforced_spend_limit_reached", b"insufficient_quota", b"Request too large for")
+_FLEX_IS_FULL = 498  # Groq's.
+_EMPTY_ACCOUNT = re.compile(
+    "|".join(
+        (
+            r"(?:credit )?balance is (?:too low|insufficient)",
+            r"insufficient[ _](?:account |user_)?(?:balance|credits?|funds|quota)",
+            r"(?:out of|requires more|used all available|not have any|n't have any|no remaining) credits",
+            r"credits (?:are|have been) (?:depleted|exhausted)",
+            r"(?:spend|spending|billing|hard|usage)[ _]limits?[ _](?:has been )?(?:reached|exceeded)",
+            r"reached (?:your|its|the) [\w ]{0,30}(?:usage|spend|spending) limit",
+            r"billing[ _](?:error|not_active|disabled)|enable billing|key limit exceeded",
+            r"account \S* ?(?:is|has been) suspended",
+            r"arrearage|overdue|account is in good standing|FreeTierOnly|exceeded_current_quota|余额不足",
+        )
+    ),
+    re.IGNORECASE,
+)
+_REASON_BYTES = 600  # Further on, an error may quote the request.
 
 
 class Failure(Exception):
     """An attempt that gave no reply, as the provider's own error or one in its dialect."""
 
-    def __init__(self, status: int, body: bytes, headers: Mapping[str, str], *, answered: bool = True) -> None:
+    def __init__(
+        self,
+        status: int,
+        body: bytes,
+        headers: Mapping[str, str],
+        *,
+        answered: bool = True,
+        events: Sequence[sse.Event] = (),
+    ) -> None:
+        self.events = list(events)  # In which it came, within a stream.
         self.status = status
         self.body = body
         self.headers = JSON | dict(headers)
         self.answered = answered
-        self.may_work_elsewhere = status in (408, 429) or status >= 500
+        is_out_of_money = status == 402 or (status >= 400 and _says_account_is_empty(body))
+        self.may_work_elsewhere = status in (408, 429, _FLEX_IS_FULL) or status >= 500 or is_out_of_money
         self.is_about_request = b"Request too large for" in body  # Other calls would fit the limit.
         # A timeout has had its wait, and a spending cap does not lift.
-        hopeless = headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
+        hopeless = is_out_of_money or headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)
 
     @classmethod
@@ -43,3 +72,7 @@ class Failure(Exception):
         with contextlib.suppress(ValueError):
             return max(0, parsedate_to_datetime(value).timestamp() - time.time())
         return None
+
+
+def _says_account_is_empty(body: bytes) -> bool:
+    return bool(_EMPTY_ACCOUNT.search(body[:_REASON_BYTES].decode(errors="replace")))

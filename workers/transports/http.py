@@ -8,39 +8,40 @@ from functools import cached_property, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from shared import sse
 from shared.config.limits import Limits
 from shared.dialects import Dialect
+from workers.pipeline.planning.headers import REPLY_HEADERS
 from workers.transports.failure import Failure
 
 CONNECT_SECONDS = 10
 MOST_EVENT_BYTES = 24 << 20
-_PASSED_HEADERS = (
-    *("retry-after", "x-should-retry", "request-id", "x-request-id", "x-ratelimit-"),
-    *("anthropic-", "openai-", "x-codex-"),
-)
+_NOT_AN_HTTP_PROXY = "Kedge takes only HTTP proxies. Set HTTPS_PROXY to one, or name the provider's host in NO_PROXY."
 
 
 class HttpResponse:
     """A provider's response, read within the limit on its size."""
 
-    def __init__(self, response: aiohttp.ClientResponse, most_bytes: float, sent_bytes: int) -> None:
+    def __init__(self, dialect: Dialect, response: aiohttp.ClientResponse, most_bytes: float, sent_bytes: int) -> None:
+        self._dialect = dialect
         self.sent_bytes = sent_bytes
         self._response = response
         self._left = most_bytes
         self.status = response.status
         self.content_type = response.content_type
         lowered = ((name.lower(), value) for name, value in response.headers.items())
-        self.headers = {
-            name: value for name, value in lowered if name.startswith(_PASSED_HEADERS) and value.isprintable()
-        }
+        self.headers = {name: value for name, value in lowered if name in REPLY_HEADERS and value.isprintable()}
 
     async def events(self, opaque: re.Pattern[bytes] | None) -> AsyncIterator[list[sse.Event]]:
         reader = sse.Reader(opaque)
-        while reader.held < MOST_EVENT_BYTES and (piece := await self._piece()):
+        while piece := await self._piece():
             yield reader.feed(piece)
+            if reader.held >= MOST_EVENT_BYTES:
+                raise Failure.of(self._dialect, 502, f"An event of the provider's passed {MOST_EVENT_BYTES >> 20} MB.")
+        yield reader.close()
 
     async def pieces(self) -> AsyncIterator[bytes]:
         while piece := await self._piece():
@@ -51,19 +52,18 @@ class HttpResponse:
 
     async def finish(self) -> None:
         if not self._response.content.is_eof():
-            with contextlib.suppress(TimeoutError, aiohttp.ClientError, _TooLong):
+            with contextlib.suppress(TimeoutError, Failure):
                 await asyncio.wait_for(self.whole(), 1)
 
     async def _piece(self) -> bytes:
-        piece = await self._response.content.readany()
+        try:
+            piece = await self._response.content.readany()
+        except (TimeoutError, aiohttp.ClientError, HttpProcessingError) as fault:
+            raise _failure(self._dialect, self._response.url, fault) from None
         self._left -= len(piece)
         if self._left < 0:
-            raise _TooLong
+            raise Failure.of(self._dialect, 502, "The provider's reply passed Kedge's limits.reply_mb.", lasting=True)
         return piece
-
-
-class _TooLong(Exception):
-    pass
 
 
 class HttpClient:
@@ -89,6 +89,8 @@ class HttpClient:
     ) -> AsyncIterator[HttpResponse]:
         """POST the body, or GET without one. Any fault on the way, and any status but a success, is a `Failure`."""
         address, proxy = _route(url)
+        if proxy and not proxy.startswith(("http://", "https://")):
+            raise Failure.of(dialect, 502, _NOT_AN_HTTP_PROXY, lasting=True)
         sent_bytes = len(body or b"")
         method = "GET" if body is None else "POST"
         try:
@@ -97,7 +99,7 @@ class HttpClient:
             )
             del body  # A long stream need not hold its request twice.
             async with sending as response:
-                answer = HttpResponse(response, self._most_bytes, sent_bytes)
+                answer = HttpResponse(dialect, response, self._most_bytes, sent_bytes)
                 if answer.status >= 400:
                     raise Failure(
                         answer.status, await answer.whole(), answer.headers | {"content-type": answer.content_type}
@@ -106,20 +108,22 @@ class HttpClient:
                     message = "The provider redirected the call. Correct its base_url in Kedge."
                     raise Failure.of(dialect, 502, message, lasting=True)
                 yield answer
-        except _TooLong:
-            raise Failure.of(
-                dialect, 502, "The provider's reply passed Kedge's limits.reply_mb.", lasting=True
-            ) from None
-        except TimeoutError:
-            raise Failure.of(dialect, 504, f"The provider at {address.host} took too long.") from None
-        except aiohttp.ClientError as fault:
-            raise Failure.of(
-                dialect, 502, f"The connection to {address.host} failed: {type(fault).__name__}."
-            ) from None
+        except (TimeoutError, aiohttp.ClientError) as fault:
+            raise _failure(dialect, address, fault) from None
+
+
+def _failure(dialect: Dialect, address: URL, fault: Exception) -> Failure:
+    if isinstance(fault, TimeoutError):
+        return Failure.of(dialect, 504, f"The provider at {address.host} took too long.")
+    return Failure.of(dialect, 502, f"The connection to {address.host} failed: {type(fault).__name__}.")
 
 
 @lru_cache(256)
 def _route(url: str) -> tuple[URL, str | None]:
-    """aiohttp can read the proxy variables itself, but does so on a thread for every request."""
+    """aiohttp can read the proxy variables itself, but on a thread for every request, and without ALL_PROXY."""
     address = URL(url)
-    return address, None if proxy_bypass(address.host or "") else getproxies().get(address.scheme)
+    proxies = getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{address.host}:{address.port}"):
+        return address, None
+    return address, proxy if "://" in proxy else f"http://{proxy}"

@@ -1,141 +1,194 @@
-"""Reads what Kedge needs from a reply as it passes: its usage, how it ended, and whether it did."""
+"""Reads a reply as it passes, in its provider's dialect: its usage, whether it has output, and how it really ended."""
 
-from typing import Any, NamedTuple
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
 
 from shared import sse, wire
 from shared.config.providers import Provider
-from shared.dialects import Dialect
-from shared.dialects.errors import Refusal, error_message, status_of
+from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
+from shared.dialects.errors import Refusal
 from shared.usage.record import Tokens
 from shared.wire import Json
+from workers.pipeline.history.blocks import BYTES_PER_TOKEN
+from workers.pipeline.reply import faults
+from workers.pipeline.reply.chat import ChatMender
+from workers.pipeline.reply.framing import FRAMINGS
+from workers.pipeline.reply.mender import Expected, Mender
+from workers.pipeline.reply.messages import MessagesMender
+from workers.pipeline.reply.responses import ResponsesMender
+from workers.pipeline.reply.usage import Usage
 
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+_MENDERS: dict[Dialect, Callable[[Expected], Mender]] = {
+    MESSAGES: MessagesMender,
+    CHAT: ChatMender,
+    RESPONSES: ResponsesMender,
+}
+_SAID = re.compile(
+    rb'"(?:text|thinking|partial_json|content|reasoning|reasoning_content|arguments|delta)": ?"((?:[^"\\]++|\\.)++)"'
+)
+_PINGS = ("ping", "keepalive")
+_STREAM_START = re.compile(rb"\s*(?:event:|data:|:)")
 
 
-class _Counts(NamedTuple):
-    prompt: int | None
-    output: int | None
-    read: int | None
-    write: int | None
-    long: int | None
+class MendedReply(dict[str, object]):
+    """A whole reply that is no longer what its bytes say."""
 
 
 class ReplyReader:
-    def __init__(self, dialect: Dialect, provider: Provider) -> None:
-        self._dialect = dialect
-        self._reads = (dialect.cache_read_path, *provider.cache_read_fields)
-        self._writes = (dialect.cache_write_path, *provider.cache_write_fields)
-        self._reply: Json = {}  # Its top-level fields so far.
-        self._usage: Json = {}
-        self._counted: _Counts | None = None
-        self.events = 0
-        self.calls_tools = False
-        self.finished = False
-        self.error: int | None = None  # The HTTP status that an error event stands for.
-        self.only_usage = False  # The last event was a Chat chunk with nothing else in it.
+    """`feed`, `end` and `read_body` raise `Refusal` where the reply has failed."""
 
-    def see(self, event: sse.Event) -> None:
-        self.events += event.data.count(b"\n\n") or 1
-        self.only_usage = False
-        if isinstance(event, sse.Run) or event.name.endswith((".delta", "_block_delta", "_block_start", "_block_stop")):
-            return
-        if event.data.strip() == sse.DONE.data:
-            self.finished = self._dialect.ends_with_done  # Proxies add it to the other dialects, even to a cut stream.
-            return
+    def __init__(self, dialect: Dialect, provider: Provider, expected: Expected | None = None) -> None:
+        self._dialect = dialect
+        self._expected = expected or Expected()
+        self._has_read = False
+        self._said_bytes = 0
+        self._error: faults.ProviderError | None = None  # That awaits its `response.failed`.
+        self._error_events: list[sse.Event] = []
+        self.state = _MENDERS[dialect](self._expected)
+        self.usage = Usage(dialect, provider)
+        self.has_final_usage = False
+        self.id = ""
+
+    def feed(self, event: sse.Event) -> list[sse.Event]:
+        """The events that stand for this one in a stream that keeps to its dialect."""
+        if isinstance(event, sse.Run):
+            return self._feed_run(event)
+        data = event.data.strip()
+        if data == sse.DONE.data:
+            return self.end(is_announced=True)
         try:
-            payload = wire.loads(event.data)
-        except (ValueError, RecursionError):
-            return
-        if not isinstance(payload, dict):
-            return
-        kind = payload.get("type")
-        error = _at(payload, "response.error") if kind == "response.failed" else payload.get("error")
-        if error or kind in ("error", "response.failed"):
-            self.error = status_of(error if isinstance(error, dict) else payload)
-        self.finished = self.error is not None or kind in _LAST_EVENTS
-        self.only_usage = payload.get("choices") == [] and bool(payload.get("usage"))
-        self.whole(payload.get("message") or payload.get("response") or payload)
+            payload = faults.parse(data)
+        except Refusal:
+            if event.name == "error":
+                raise faults.ProviderError({"error": data.decode(errors="replace")}) from None
+            if not data or event.name in _PINGS or self.state.has_stopped:  # Nothing of the reply is lost.
+                return []
+            raise
+        is_first = not self._has_read
+        self._has_read = True
+        framing = FRAMINGS[self._dialect]
+        if is_first and framing.is_whole(payload) and not payload.get("error"):
+            return [out for part in framing.spread(payload) for out in self.feed(sse.unnamed(part))]
+        return self._feed_payload(event, payload)
+
+    def end(self, *, is_announced: bool = False) -> list[sse.Event]:
+        """The stream has ended. Returns the closing events that it lacks."""
+        if self._error:
+            raise self._error
+        events = self.state.end(is_announced=is_announced)
+        self._check_output()
+        return events
 
     def read_body(self, body: bytes) -> Json:
-        """Read a reply that was not streamed. Raises `Refusal` for an error that a server sent with a 200."""
-        reply: Json = wire.loads(body)
-        if (error := reply.get("error")) and "output" not in reply:
-            raise Refusal(status_of(error) if isinstance(error, dict) else 502, error_message(body))
+        """Read a reply that was not asked for as a stream."""
+        body = body.removeprefix(BOM_UTF8)
+        if _STREAM_START.match(body):
+            return MendedReply(self._gather(body))
+        reply = faults.parse(body)
         self.whole(reply)
-        return reply
+        faults.raise_any_error(reply, body)
+        if not self.usage.tokens(long=False).output:
+            self._count(body)
+        self.state.whole(reply)
+        self._check_output()
+        return MendedReply(reply) if self.state.changes else reply
 
-    def whole(self, reply: Any) -> None:
-        if not isinstance(reply, dict):
-            return
-        self._reply |= reply
-        if isinstance(usage := reply.get("usage"), dict):
-            # Later counts are cumulative, and may be null.
-            self._usage |= {name: count for name, count in usage.items() if count is not None}
-        self._counted = None
-        for path in self._dialect.stop_paths:
-            self.calls_tools |= str(_at(reply, path)).endswith(("tool_use", "tool_calls", "_call"))
+    def whole(self, reply: object) -> None:
+        """Take only the usage of a reply, or of a part of one."""
+        if isinstance(reply, dict):
+            self.usage.read(reply)
+            self.id = str(reply.get("id") or self.id)
+            self.has_final_usage = True
 
     @property
-    def id(self) -> str:
-        return str(self._reply.get("id") or "")
+    def may_end(self) -> bool:
+        """The provider has said how the reply ends, so a broken connection no longer matters."""
+        return self.state.has_stopped or self._error is not None
+
+    @property
+    def calls_tools(self) -> bool:
+        return self.state.calls_tools
 
     @property
     def has_usage(self) -> bool:
-        return bool(self._usage)
+        return self.usage.is_reported
 
     @property
     def reports_cache(self) -> bool:
-        counts = self._counts()
-        return counts.read is not None or counts.write is not None
+        return self.usage.reports_cache
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self.usage.reasoning
+
+    @property
+    def seen_output_tokens(self) -> int:
+        """An estimate, from what has passed."""
+        return -(-self._said_bytes // BYTES_PER_TOKEN)
+
+    @property
+    def events(self) -> int:
+        return self.seen_output_tokens // 4
 
     def tokens(self, *, long: bool) -> Tokens:
-        """`long` is the lifetime that was asked for; it counts where the reply does not split its writes."""
-        counts = self._counts()
-        prompt = counts.prompt or 0
-        output = counts.output or 0
-        read = counts.read or 0
-        write = counts.write or 0
-        fresh = max(0, prompt - read - write) if self._dialect.input_includes_cache else prompt
-        steps = self._usage.get("iterations")
-        for step in steps if isinstance(steps, list) else ():
-            if _at(step, "type") == "compaction":  # Billed, but left out of the totals.
-                names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-                extra = [_whole_number(step.get(name)) or 0 for name in names]
-                fresh = fresh + extra[0]
-                read = read + extra[1]
-                write = write + extra[2]
-                output = output + extra[3]
-        return Tokens(fresh, read, write, min(write, write * long if counts.long is None else counts.long), output)
+        return self.usage.tokens(long=long)
 
-    def _counts(self) -> _Counts:
-        def first(*paths: str) -> int | None:
-            for path in paths:
-                if (count := _whole_number(_at(reply, path))) is not None:
-                    return count
-            return None
+    def _feed_run(self, run: sse.Run) -> list[sse.Event]:
+        events: list[sse.Event] = []
+        while run.data and not self.state.skim(run):
+            first, run = run.split()
+            events += self.feed(first)
+        self._count(run.data)
+        return [*events, run] if run.data else events
 
-        if not self._counted:
-            reply = self._reply | {"usage": self._usage}
-            self._counted = _Counts(
-                prompt=first("usage.input_tokens", "usage.prompt_tokens"),
-                output=first("usage.output_tokens", "usage.completion_tokens"),
-                read=first(*self._reads),
-                write=first(*self._writes),
-                long=first("usage.cache_creation.ephemeral_1h_input_tokens"),
-            )
-        return self._counted
+    def _feed_payload(self, event: sse.Event, payload: Json) -> list[sse.Event]:
+        holder = payload.get("message") or payload.get("response")
+        holder = holder if isinstance(holder, dict) else payload
+        if has_usage := bool(holder.get("usage") or holder.get("timings")):
+            self.usage.read(holder)
+        self.id = self.id or str(holder.get("id") or "")
+        if "delta" in payload or "choices" in payload:
+            self._count(event.data)
+        try:
+            faults.raise_any_error(payload, event.data, event.name)
+            if self._error and payload.get("type") != "response.failed":
+                return []
+            events = self.state.feed(event, payload)
+        except faults.ProviderError as error:
+            return self._fail(error, event, payload)
+        self.has_final_usage |= has_usage and self.state.has_stopped
+        if self.state.finished:
+            self._check_output()
+        return events
 
+    def _fail(self, error: faults.ProviderError, event: sse.Event, payload: Json) -> list[sse.Event]:
+        if self._dialect is not RESPONSES:
+            is_in_dialect = isinstance(payload.get("error"), dict) and (event.name == "error" or self._dialect is CHAT)
+            error.events = [event] if is_in_dialect else []
+        elif payload.get("type") == "response.failed":
+            if not payload["response"].get("error"):
+                raise self._error or error
+            error.events = [*self._error_events, sse.Event("response.failed", event.data)]
+        elif self.state.has_output:  # A `response.failed` should follow, with the usage and often a better reason.
+            self._error = error
+            self._error_events = [event]
+            return []
+        raise error
 
-def _whole_number(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**40 else None
+    def _gather(self, body: bytes) -> Json:
+        events: list[sse.Event] = []
+        for event in sse.Reader().feed(body + b"\n\n"):
+            events += [] if self.state.finished else self.feed(event)
+        events += [] if self.state.finished else self.end()
+        return FRAMINGS[self._dialect].gather([wire.loads(event.data) for event in events if event != sse.DONE])
 
+    def _count(self, data: bytes) -> None:
+        self._said_bytes += sum(map(len, _SAID.findall(data)))
 
-def _at(value: Any, path: str) -> Any:
-    for step in path.split("."):
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and value and step in ("0", "-1"):
-            value = value[int(step)]
-        else:
-            return None
-    return value
+    def _check_output(self) -> None:
+        expected = self._expected
+        if self.state.has_output or self.state.was_cut_short or not expected.needs_output:
+            return
+        if not (expected.may_be_silent and self.tokens(long=False).output):
+            raise faults.empty()

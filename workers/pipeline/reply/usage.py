@@ -1,0 +1,122 @@
+"""The tokens that a provider reports for a reply, in any dialect."""
+
+from typing import Any, NamedTuple
+
+from shared.config.providers import Provider
+from shared.dialects import Dialect
+from shared.usage.record import Tokens
+from shared.wire import Json, objects
+
+_PROMPT_COUNTS = ("prompt", "read", "write")
+_LONG_WRITES = (
+    "usage.cache_creation.ephemeral_1h_input_tokens",
+    "usage.input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
+)
+_REASONING = ("usage.output_tokens_details.reasoning_tokens", "usage.completion_tokens_details.reasoning_tokens")
+
+
+class Advice(NamedTuple):
+    """What another model, which this one consulted, used. It is billed at that model's price."""
+
+    model: str
+    tokens: Tokens
+
+
+class Usage:
+    def __init__(self, dialect: Dialect, provider: Provider) -> None:
+        self._dialect = dialect
+        self._paths = {
+            "prompt": ("usage.input_tokens", "usage.prompt_tokens"),
+            "output": ("usage.output_tokens", "usage.completion_tokens"),
+            "total": ("usage.total_tokens",),
+            "read": (dialect.cache_read_path, *provider.cache_read_fields),
+            "write": (dialect.cache_write_path, *provider.cache_write_fields),
+            "long": _LONG_WRITES,
+            "reasoning": _REASONING,
+        }
+        self._counts: dict[str, int] = {}
+        self._iterations: list[Json] = []
+
+    def read(self, holder: Json) -> None:
+        """Counts are cumulative, so each replaces the last. Some servers close with zeros, which replace nothing."""
+        counts = self._counts_in(holder)
+        takes_zeros = self._restates_prompt(counts)
+        for name, count in counts.items():
+            if count or name not in self._counts or (takes_zeros and name in _PROMPT_COUNTS):
+                self._counts[name] = count
+        self._iterations = objects(_at(holder, "usage.iterations")) or self._iterations
+
+    @property
+    def is_reported(self) -> bool:
+        return any(self._counts.values())
+
+    @property
+    def reports_cache(self) -> bool:
+        return "read" in self._counts or "write" in self._counts
+
+    @property
+    def reasoning(self) -> int:
+        """The part of the output that was reasoning."""
+        return self._counts.get("reasoning", 0)
+
+    def tokens(self, *, long: bool) -> Tokens:
+        """`long` is the lifetime that was asked for; it counts where the reply does not split its writes."""
+        tokens = self._tokens(self._counts, long)
+        for step in self._iterations:
+            if step.get("type") == "compaction":  # Billed, but left out of the totals.
+                tokens = added(tokens, self._tokens(self._counts_in({"usage": step}), long))
+        return tokens
+
+    def advice(self) -> list[Advice]:
+        return [
+            Advice(str(step.get("model")), self._tokens(self._counts_in({"usage": step}), long=False))
+            for step in self._iterations
+            if step.get("type") == "advisor_message"
+        ]
+
+    def _counts_in(self, holder: Json) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for name, paths in self._paths.items():
+            for path in paths:
+                value = _at(holder, path)
+                if type(value) is int and 0 <= value < 2**40 and not counts.get(name):
+                    counts[name] = value
+        return counts
+
+    def _restates_prompt(self, counts: dict[str, int]) -> bool:
+        """Whether these counts divide the prompt anew, so that a zero among them is meant."""
+        if self._dialect.input_includes_cache:
+            return False
+        before = [self._counts.get(name, 0) for name in _PROMPT_COUNTS]
+        after = [counts.get(name, 0) for name in _PROMPT_COUNTS]
+        return sum(after) >= sum(before) or sum(after[1:]) > sum(before[1:])
+
+    def _tokens(self, counts: dict[str, int], long: bool) -> Tokens:
+        prompt = counts.get("prompt", 0)
+        read = counts.get("read", 0)
+        write = counts.get("write", 0)
+        written_long = min(write, counts.get("long", write if long else 0))
+        output = counts.get("output", 0)
+        if not self._dialect.input_includes_cache:
+            return Tokens(prompt, read, write, written_long, output)
+        # Gemini and xAI leave reasoning out of the output count, and bill it as output.
+        if prompt and counts.get("total"):
+            output = max(output, counts["total"] - prompt)
+        if counts.get("reasoning", 0) > output:
+            output += counts["reasoning"]
+        return Tokens(max(0, prompt - read - write), read, write, written_long, output)
+
+
+def added(one: Tokens, other: Tokens) -> Tokens:
+    return Tokens(*(getattr(one, name) + getattr(other, name) for name in Tokens.__struct_fields__))
+
+
+def _at(value: Any, path: str) -> Any:
+    for step in path.split("."):
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and value and step in ("0", "-1"):
+            value = value[int(step)]
+        else:
+            return None
+    return value
