@@ -43,7 +43,16 @@ def build_gateway(
     budgets = Budgets(config, store, clock)
     recorder = Recorder(budgets, conversations, meter)
     keep_warm = KeepWarm(config, transport, recorder, conversations, clock)
-    sender = Sender(transport, recorder, conversations.prefixes, conversations.headroom, keep_warm, clock)
+    sender = Sender(
+        transport,
+        recorder,
+        conversations.prefixes,
+        conversations.headroom,
+        keep_warm,
+        clock,
+        conversations.saved_context,
+        config.limits.keep_alive_seconds,
+    )
     failover = Failover(config.failover, conversations.cooldowns)
     embeddings = Embeddings(
         catalog=catalog,

@@ -30,7 +30,7 @@ class Recorder:
 
     def settle(self, outcome: Outcome, hold: Hold | None) -> None:
         if hold:
-            self._budgets.settle(hold, outcome.plan.target.cost(outcome.billed_tokens) or 0)
+            self._budgets.settle(hold, outcome.cost or 0)
 
     def store(self, outcome: Outcome) -> Trail | None:
         """Before the reply's last frame. None for an attempt that left nothing for the next call."""

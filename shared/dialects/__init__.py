@@ -1,6 +1,5 @@
 """The three wire formats, each as a row of facts."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -46,18 +45,11 @@ class Dialect:
     cache_read_path: str
     cache_write_path: str
     input_includes_cache: bool
-    stop_paths: tuple[str, ...]  # Where it shows that it ends in a tool call.
-    deltas: re.Pattern[bytes]  # Runs of events that only add to its content: most of any stream.
-    ends_with_done: bool
     keep_alive: bytes
 
     def __repr__(self) -> str:
         return self.name
 
-
-_NAMED_DELTAS = re.compile(rb"(?<![^\n])(?<![^\n]\n)((?:event: [\w.]+delta(?<!message_delta)\ndata: .*\n\n)+)")
-_CHUNKS = re.compile(rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *")).*\n\n)+)')
-_COMMENT = b": keep-alive\n\n"
 
 MESSAGES = Dialect(
     name="messages",
@@ -75,9 +67,6 @@ MESSAGES = Dialect(
     cache_read_path="usage.cache_read_input_tokens",
     cache_write_path="usage.cache_creation_input_tokens",
     input_includes_cache=False,
-    stop_paths=("stop_reason", "delta.stop_reason"),
-    deltas=_NAMED_DELTAS,
-    ends_with_done=False,
     keep_alive=sse.named({"type": "ping"}).encode(),
 )
 CHAT = Dialect(
@@ -96,10 +85,7 @@ CHAT = Dialect(
     cache_read_path="usage.prompt_tokens_details.cached_tokens",
     cache_write_path="usage.prompt_tokens_details.cache_write_tokens",
     input_includes_cache=True,
-    stop_paths=("choices.0.finish_reason",),
-    deltas=_CHUNKS,
-    ends_with_done=True,
-    keep_alive=_COMMENT,
+    keep_alive=sse.COMMENT,
 )
 RESPONSES = Dialect(
     name="responses",
@@ -117,9 +103,6 @@ RESPONSES = Dialect(
     cache_read_path="usage.input_tokens_details.cached_tokens",
     cache_write_path="usage.input_tokens_details.cache_write_tokens",
     input_includes_cache=True,
-    stop_paths=("output.-1.type", "item.type"),
-    deltas=_NAMED_DELTAS,
-    ends_with_done=False,
-    keep_alive=_COMMENT,
+    keep_alive=sse.named({"type": "keepalive"}).encode(),
 )
 DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in (MESSAGES, CHAT, RESPONSES)}

@@ -20,7 +20,6 @@ from workers.pipeline.history.request import Request
 from workers.pipeline.planning import thinking
 from workers.pipeline.planning.headers import forwarded_headers
 from workers.pipeline.planning.plan import Plan, PlanOptions
-from workers.pipeline.reply.reader import ReplyReader
 from workers.pipeline.rewrite import Rewriter
 from workers.pipeline.route import Candidate
 from workers.pipeline.target import Target
@@ -166,8 +165,8 @@ class Shipments:
 
     def _record(self, call: Call, plan: Plan, shipment: Shipment, status: int, body: bytes) -> Result:
         """Store and meter one reply, and give it as the client should get it."""
-        reader = ReplyReader(plan.request.dialect, plan.target.provider)
         rewriter = Rewriter(call, plan)
+        reader = rewriter.reader
         try:
             reply = rewriter.whole(reader.read_body(body), body) if status < 300 else body
             result = self._for_client(shipment.lane, status, reply)

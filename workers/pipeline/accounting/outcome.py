@@ -1,6 +1,7 @@
 """How one attempt ended: a call's, a ping's or a batch item's."""
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import msgspec
 
@@ -8,9 +9,8 @@ from shared.usage.record import OutcomeKind, Tokens
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
+from workers.pipeline.reply.usage import added
 from workers.pipeline.rewrite import KeptReasoning
-
-TOKENS_PER_EVENT = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Outcome:
     is_extra: bool = False  # Only Kedge would have made this attempt.
     kept: KeptReasoning | None = None
 
-    @property
+    @cached_property
     def tokens(self) -> Tokens:
         """As the provider reported them."""
         return self.reader.tokens(long=self.plan.long)
@@ -36,10 +36,39 @@ class Outcome:
         return self.kind == "failed" and self.status != 200
 
     @property
+    def usage_is_estimated(self) -> bool:
+        """A reply that was cut off before its usage came, or that had none, has still been billed."""
+        has_output_count = self.reader.has_final_usage and (self.tokens.output or not self.reader.seen_output_tokens)
+        return not self.was_refused and not (self.tokens.prompt and has_output_count)
+
+    @property
     def billed_tokens(self) -> Tokens:
-        """For a budget: a reply that was cut off before its usage came has still been billed."""
+        """With those of any model that this one consulted."""
+        return reduce(added, (advice.tokens for advice in self.reader.usage.advice()), self._own_tokens)
+
+    @property
+    def _advice_cost(self) -> float:
+        """An advisor with no known price is taken to cost what the model that asked it does."""
+        target = self.plan.target
+        return sum(target.cost_as(*advice) or target.cost(advice.tokens) or 0 for advice in self.reader.usage.advice())
+
+    @property
+    def cost(self) -> float | None:
+        if self.was_refused and not self.reader.has_usage:
+            return 0.0
+        own = self.plan.target.cost(self._own_tokens)
+        return None if own is None else own + self._advice_cost
+
+    @cached_property
+    def _own_tokens(self) -> Tokens:
         reported = self.tokens
-        if self.was_refused or (self.kind == "ok" and self.reader.has_usage):
+        if not self.usage_is_estimated:
             return reported
-        prompt = reported if reported.prompt else Tokens(input=self.call.tokens)
-        return msgspec.structs.replace(prompt, output=max(reported.output, self.reader.events * TOKENS_PER_EVENT))
+        output = reported.output
+        if not (output and self.reader.has_final_usage):
+            output = max(output, self.reader.seen_output_tokens)
+        if reported.prompt:
+            return msgspec.structs.replace(reported, output=output)
+        warmth = self.call.warmth(self.plan.target, self.plan.source.toolset)
+        read = min(warmth.tokens, self.call.tokens) if warmth else 0
+        return Tokens(input=self.call.tokens - read, cache_read=read, output=output)

@@ -11,14 +11,16 @@ def record_of(outcome: Outcome, record_id: str) -> Record:
     plan = outcome.plan
     reader = outcome.reader
     tokens = outcome.tokens
-    cost = plan.target.cost(tokens)
+    cost = outcome.cost
     baseline: float | None = 0
     miss = None
-    if not reader.has_usage:
-        cost = baseline = 0.0 if outcome.was_refused else None  # It may have been billed.
-    elif not outcome.is_extra:
-        baseline = plan.target.cost(direct_tokens(call, plan, tokens))
-        miss = explain(call, plan, tokens) if reader.reports_cache else None
+    if not outcome.is_extra and not tokens.prompt:
+        baseline = cost  # An estimate shows no saving.
+    elif not outcome.is_extra and cost is not None:
+        saving = (plan.target.cost(direct_tokens(call, plan, tokens)) or 0) - (plan.target.cost(tokens) or 0)
+        baseline = cost + saving
+    if not outcome.is_extra and tokens.prompt and reader.reports_cache:
+        miss = explain(call, plan, tokens)
     return Record(
         id=record_id,
         request_id=call.envelope.request_id,
@@ -33,12 +35,13 @@ def record_of(outcome: Outcome, record_id: str) -> Record:
         target_model=plan.target.model,
         outcome=outcome.kind,
         status=outcome.status,
-        tokens=tokens,
+        tokens=outcome.billed_tokens,
         reports_cache=reader.reports_cache or not reader.has_usage,
         cost_usd=cost,
         baseline_usd=None if cost is None else baseline,
         miss=miss,
         price_is_estimated=plan.target.price_is_estimated,
+        usage_is_estimated=outcome.usage_is_estimated,
         key=call.envelope.key,
         session=call.envelope.session,
         tags=call.envelope.tags,
