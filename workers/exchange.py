@@ -52,8 +52,8 @@ class Sender:
     headroom: Headroom
     keep_warm: KeepWarm
     clock: Callable[[], float]
-    saved_context: SavedContext | None = None
-    keep_alive_seconds: float = 10
+    saved_context: SavedContext
+    keep_alive_seconds: float
 
     async def send(self, attempt: Attempt, sink: Sink) -> None:
         """Raises `Failure` or `NoTextReply` only while the client has had no part of the reply."""
@@ -177,7 +177,7 @@ class Exchange:
     async def _confirmed(self, ending: bytes) -> bytes:
         """A reply ends well only once the reasoning that the next call needs is stored."""
         assert self._outcome
-        if not (kept := self._outcome.kept) or not self._sender.saved_context:
+        if not (kept := self._outcome.kept):
             return ending
         try:
             await self._sender.saved_context.confirm_reasoning(self._call, self._plan.target, kept.identity)

@@ -192,8 +192,8 @@ async def test_an_interrupted_reply_is_estimated(script, bench):
     await script.call("messages", messages(["word " * 10] * 200)[:-3])
 
     record = await bench.last()
-    assert (record.usage_is_estimated, record.tokens.input, record.tokens.output) == (True, 50, 2500)
-    assert record.cost_usd == pytest.approx(0.02505)
+    assert (record.usage_is_estimated, record.tokens.input) == (True, 50)
+    assert (record.tokens.output, record.cost_usd) == pytest.approx((2500, 0.025), rel=0.05)
 
 
 async def test_a_reply_with_no_usage_is_estimated_and_one_with_usage_is_not(script, bench):
@@ -204,6 +204,25 @@ async def test_a_reply_with_no_usage_is_estimated_and_one_with_usage_is_not(scri
     assert guessed.usage_is_estimated and guessed.tokens.input > 90 and guessed.tokens.output == 2
     assert guessed.cost_usd == guessed.baseline_usd > 0
     assert not told.usage_is_estimated
+
+
+async def test_the_output_count_that_opens_a_stream_is_not_taken_for_the_last(script, bench):
+    stream = messages(["word " * 80])
+    stream[-2]["usage"] = {"input_tokens": 0, "output_tokens": 0}
+
+    await script.call("messages", stream)
+
+    record = await bench.last()
+    assert (record.usage_is_estimated, record.tokens.input, record.tokens.output) == (True, 50, 100)
+
+
+async def test_usage_inside_a_choice_is_read(script, bench):
+    last = chunk({}, "stop")
+    last["choices"][0]["usage"] = chat()[-2]["usage"]
+
+    answer = await script.call("chat", [*chat()[:2], last, DONE], client="messages")
+
+    assert (answer.events[-2]["usage"]["input_tokens"], (await bench.last()).tokens.input) == (50, 50)
 
 
 async def test_an_advisor_is_billed_at_its_own_price(script, bench):

@@ -51,6 +51,7 @@ def whole_chat(*calls, finish="tool_calls"):
     ("dialect", "stream"),
     [
         ("chat", chat(*[{"content": TRICKY}] * 3, fragment("", "a", "run"), fragment(LS[:5]), fragment(LS[5:]))),
+        ("chat", chat(fragment("", "a", "run"), *map(fragment, '{"a": {"b": "\\"}"}}'))),
         ("messages", messages([TRICKY] * 3)),
         ("messages", messages(['{"a": "\\', '"}', '\ud83d"}'], calls=True)),
         ("responses", responses()),
@@ -111,6 +112,7 @@ def test_each_call_arrives_once_and_whole(fragments, arguments):
         pytest.param([*chat()[:-1], DONE.strip()], id="no last blank line"),
         pytest.param([*chat()[:-2], b'data: {"usage'], id="half of the usage"),
         pytest.param([{"choices": [{"delta": {"content": "Fine."}, "finish_reason": "EOS"}]}], id="bare"),
+        pytest.param([chunk({"content": "Fine."}) | {"seconds": float("nan")}, *chat()[2:]], id="NaN"),
         pytest.param([{"type": "ping"}, b"data:\n\n", chunk({}, ""), *chat()[1:]], id="pings"),
     ],
 )
@@ -144,6 +146,7 @@ def test_a_whole_reply_is_streamed_and_a_stream_gathered_as_the_client_asked(dia
     ("dialect", "stream"),
     [
         ("chat", chat(fragment(HALF, "a", "run"))),
+        ("chat", chat(fragment("", "a", "run"), *map(fragment, HALF))),
         ("chat", [*chat(fragment(HALF, "a", "run"))[:2], DONE]),
         ("chat", [*chat(fragment("", "a", "run"))[:2], DONE]),
         ("messages", messages([HALF[:5], HALF[5:]], calls=True)),

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from shared import sse
+from shared import sse, wire
 from shared.wire import Json, objects
 from workers.pipeline.reply import faults
 from workers.pipeline.reply.arguments import is_half
@@ -21,6 +21,14 @@ _SYNONYMS = {
     **dict.fromkeys(("safety", "sensitive", "recitation"), "content_filter"),
 }
 _OUTPUTS = ("content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call", "audio", "images")
+# A fragment that only adds to a call. One that begins with a brace may restate it.
+_MORE_ARGUMENTS = rb'\{"index": ?%b, ?"function": ?\{"arguments": ?"(?! *\{)%b"\}\}\]'
+_STRING = rb'(?:[^"\\]++|\\.)*+'
+_FRAGMENTS = re.compile(_MORE_ARGUMENTS % (rb"(\d+)", b"(%b)" % _STRING))
+_DELTAS = re.compile(
+    rb'(?<![^\n])(?<![^\n]\n)((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *"|tool_calls": *\[(?!%b)))'
+    rb".*\}\n\n)+)" % (_MORE_ARGUMENTS % (rb"\d+", _STRING))
+)
 
 
 class UsageChunk(sse.Event):
@@ -36,10 +44,7 @@ class _Choice:
 
 
 class ChatMender(Mender):
-    deltas = re.compile(
-        rb"(?<![^\n])(?<![^\n]\n)"
-        rb'((?:data: \{(?!.*"(?:error"|usage": *\{|finish_reason": *"|tool_calls": *\[)).*"delta".*\}\n\n)+)'
-    )
+    deltas = _DELTAS
 
     def __init__(self, expected: Expected) -> None:
         super().__init__(expected)
@@ -49,16 +54,34 @@ class ChatMender(Mender):
     def feed(self, event: sse.Event, payload: Json) -> list[sse.Event]:
         changes = self.changes
         choices = payload.get("choices") or []
-        if not choices and not payload.get("usage") and "choices" not in payload:
+        if "choices" not in payload and not payload.get("usage"):
             return []  # A server's own ping, on which the SDKs would fail.
         self._set(payload, "choices", choices)
         if choices and not self._head:
             self._head = {name: payload[name] for name in ("id", "object", "created", "model") if name in payload}
+        for holder in [*choices, *objects([payload.get("x_groq")])]:  # Moonshot and Groq put the usage further down.
+            if holder.get("usage") and not payload.get("usage"):
+                self._set(payload, "usage", holder["usage"])
         for choice in choices:
             self._read_choice(choice)
         if self.changes != changes:
             event = sse.unnamed(payload)
         return [UsageChunk(*event) if not choices and payload.get("usage") else event]
+
+    def skim(self, run: sse.Run) -> bool:
+        if not super().skim(run):
+            return False
+        if b'"tool_calls"' not in run.data:
+            return True
+        if len(self._choices) != 1:
+            return False
+        [choice] = self._choices.values()
+        fragments = _FRAGMENTS.findall(run.data)
+        if len({index for index, _ in fragments}) > 1:
+            self.changes += 1  # Interleaved calls are read one by one.
+            return False
+        piece = wire.loads(b'"%b"' % b"".join([piece for _, piece in fragments]))
+        return not fragments or choice.calls.extend(int(fragments[0][0]), piece)
 
     def end(self, *, is_announced: bool) -> list[sse.Event]:
         if not is_announced and not self.has_stopped:

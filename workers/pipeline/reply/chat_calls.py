@@ -59,6 +59,15 @@ class ChatCalls:
             call.pieces.append(piece)
         return [] if call.original else [self._worded(fragment, call, name, piece)]
 
+    def extend(self, index: int, piece: str) -> bool:
+        """Note arguments that pass unchanged. False if they belong to no call that the client has under that index."""
+        call = self._by_index.get(index)
+        if not call or call.index != index:
+            return False
+        if piece:
+            call.pieces.append(piece)
+        return True
+
     def settle(self, *, was_cut_short: bool, has_stopped: bool) -> list[Json]:
         """The fragments that were held. Raises `Refusal` for half a call that the finish reason does not explain."""
         fragments = []

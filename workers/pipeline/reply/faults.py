@@ -1,5 +1,6 @@
 """The ways in which a reply that began with a 200 can fail."""
 
+import json
 from typing import Any
 
 from shared import sse, wire
@@ -25,21 +26,32 @@ class ProviderError(Refusal):
         return self._raw or super().body(dialect)
 
 
-def parse(data: bytes) -> Json:
+def parse(data: bytes) -> tuple[Json, bytes]:
+    """The object, and its bytes as strict JSON."""
     try:
-        value: Any = wire.loads(data)
+        value = wire.loads(data)
     except (ValueError, RecursionError):
-        raise corrupt() from None
+        value = _parse_loosely(data)
+        data = wire.dumps(value)
     if isinstance(value, list) and len(value) == 1:  # Gemini's errors are in a list.
         value = value[0]
+        data = wire.dumps(value)
     if not isinstance(value, dict):
         raise corrupt()
-    return value
+    return value, data
+
+
+def _parse_loosely(data: bytes) -> Any:
+    """Servers written in Python put NaN and -Infinity among their figures."""
+    try:
+        return json.loads(data.decode(), parse_constant=lambda _: None, parse_float=wire.Number, strict=False)
+    except wire.MALFORMED:
+        raise corrupt() from None
 
 
 def raise_any_error(payload: Json, data: bytes, name: str = "") -> None:
     if payload.get("error") or "error" in (name, payload.get("type"), payload.get("object")):
-        raise ProviderError(payload, data if data.startswith(b"{") else None)
+        raise ProviderError(payload, data)
     state = payload.get("base_resp")  # MiniMax's.
     if isinstance(state, dict) and state.get("status_code"):
         raise ProviderError({"message": state.get("status_msg")})

@@ -10,12 +10,12 @@ from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.dialects.errors import Refusal
 from shared.usage.record import Tokens
 from shared.wire import Json
-from workers.pipeline.history.blocks import BYTES_PER_TOKEN
 from workers.pipeline.reply import faults
 from workers.pipeline.reply.chat import ChatMender
 from workers.pipeline.reply.framing import FRAMINGS
 from workers.pipeline.reply.mender import Expected, Mender
 from workers.pipeline.reply.messages import MessagesMender
+from workers.pipeline.reply.output_size import OutputSize
 from workers.pipeline.reply.responses import ResponsesMender
 from workers.pipeline.reply.usage import Usage
 
@@ -24,9 +24,6 @@ _MENDERS: dict[Dialect, Callable[[Expected], Mender]] = {
     CHAT: ChatMender,
     RESPONSES: ResponsesMender,
 }
-_SAID = re.compile(
-    rb'"(?:text|thinking|partial_json|content|reasoning|reasoning_content|arguments|delta)": ?"((?:[^"\\]++|\\.)++)"'
-)
 _PINGS = ("ping", "keepalive")
 _STREAM_START = re.compile(rb"\s*(?:event:|data:|:)")
 
@@ -42,12 +39,12 @@ class ReplyReader:
         self._dialect = dialect
         self._expected = expected or Expected()
         self._has_read = False
-        self._said_bytes = 0
+        self._is_complete = False  # The provider has sent the reply as a whole object.
+        self._size = OutputSize()
         self._error: faults.ProviderError | None = None  # That awaits its `response.failed`.
         self._error_events: list[sse.Event] = []
         self.state = _MENDERS[dialect](self._expected)
         self.usage = Usage(dialect, provider)
-        self.has_final_usage = False
         self.id = ""
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -58,7 +55,7 @@ class ReplyReader:
         if data == sse.DONE.data:
             return self.end(is_announced=True)
         try:
-            payload = faults.parse(data)
+            payload, strict = faults.parse(data)
         except Refusal:
             if event.name == "error":
                 raise faults.ProviderError({"error": data.decode(errors="replace")}) from None
@@ -70,7 +67,7 @@ class ReplyReader:
         framing = FRAMINGS[self._dialect]
         if is_first and framing.is_whole(payload) and not payload.get("error"):
             return [out for part in framing.spread(payload) for out in self.feed(sse.unnamed(part))]
-        return self._feed_payload(event, payload)
+        return self._feed_payload(event if strict is data else sse.Event(event.name, strict), payload)
 
     def end(self, *, is_announced: bool = False) -> list[sse.Event]:
         """The stream has ended. Returns the closing events that it lacks."""
@@ -82,24 +79,23 @@ class ReplyReader:
 
     def read_body(self, body: bytes) -> Json:
         """Read a reply that was not asked for as a stream."""
-        body = body.removeprefix(BOM_UTF8)
         if _STREAM_START.match(body):
             return MendedReply(self._gather(body))
-        reply = faults.parse(body)
+        reply, strict = faults.parse(body.removeprefix(BOM_UTF8))
         self.whole(reply)
-        faults.raise_any_error(reply, body)
-        if not self.usage.tokens(long=False).output:
-            self._count(body)
+        faults.raise_any_error(reply, strict)
+        if not self.usage.counts_output:
+            self._size.add(body)
         self.state.whole(reply)
         self._check_output()
-        return MendedReply(reply) if self.state.changes else reply
+        return MendedReply(reply) if self.state.changes or strict != body else reply
 
     def whole(self, reply: object) -> None:
         """Take only the usage of a reply, or of a part of one."""
         if isinstance(reply, dict):
             self.usage.read(reply)
             self.id = str(reply.get("id") or self.id)
-            self.has_final_usage = True
+            self._is_complete = True
 
     @property
     def may_end(self) -> bool:
@@ -109,6 +105,12 @@ class ReplyReader:
     @property
     def calls_tools(self) -> bool:
         return self.state.calls_tools
+
+    @property
+    def has_final_usage(self) -> bool:
+        """Whether the provider has counted all of the output."""
+        has_ended = self._is_complete or self.state.has_stopped
+        return has_ended and (self.usage.counts_output or not self._size.tokens())
 
     @property
     def has_usage(self) -> bool:
@@ -125,11 +127,7 @@ class ReplyReader:
     @property
     def seen_output_tokens(self) -> int:
         """An estimate, from what has passed."""
-        return -(-self._said_bytes // BYTES_PER_TOKEN)
-
-    @property
-    def events(self) -> int:
-        return self.seen_output_tokens // 4
+        return self._size.tokens()
 
     def tokens(self, *, long: bool) -> Tokens:
         return self.usage.tokens(long=long)
@@ -139,17 +137,10 @@ class ReplyReader:
         while run.data and not self.state.skim(run):
             first, run = run.split()
             events += self.feed(first)
-        self._count(run.data)
+        self._size.add(run.data)
         return [*events, run] if run.data else events
 
     def _feed_payload(self, event: sse.Event, payload: Json) -> list[sse.Event]:
-        holder = payload.get("message") or payload.get("response")
-        holder = holder if isinstance(holder, dict) else payload
-        if has_usage := bool(holder.get("usage") or holder.get("timings")):
-            self.usage.read(holder)
-        self.id = self.id or str(holder.get("id") or "")
-        if "delta" in payload or "choices" in payload:
-            self._count(event.data)
         try:
             faults.raise_any_error(payload, event.data, event.name)
             if self._error and payload.get("type") != "response.failed":
@@ -157,10 +148,21 @@ class ReplyReader:
             events = self.state.feed(event, payload)
         except faults.ProviderError as error:
             return self._fail(error, event, payload)
-        self.has_final_usage |= has_usage and self.state.has_stopped
+        finally:
+            self._meter(event, payload)
         if self.state.finished:
             self._check_output()
         return events
+
+    def _meter(self, event: sse.Event, payload: Json) -> None:
+        holder = payload.get("message") or payload.get("response")
+        holder = holder if isinstance(holder, dict) else payload
+        if holder.get("usage") or holder.get("timings"):
+            self.usage.read(holder, is_opening=payload.get("type") == "message_start")
+            self._is_complete |= payload.get("type") == "response.failed"
+        self.id = self.id or str(holder.get("id") or "")
+        if "delta" in payload or "choices" in payload:
+            self._size.add(event.data)
 
     def _fail(self, error: faults.ProviderError, event: sse.Event, payload: Json) -> list[sse.Event]:
         if self._dialect is not RESPONSES:
@@ -182,9 +184,6 @@ class ReplyReader:
             events += [] if self.state.finished else self.feed(event)
         events += [] if self.state.finished else self.end()
         return FRAMINGS[self._dialect].gather([wire.loads(event.data) for event in events if event != sse.DONE])
-
-    def _count(self, data: bytes) -> None:
-        self._said_bytes += sum(map(len, _SAID.findall(data)))
 
     def _check_output(self) -> None:
         expected = self._expected

@@ -36,10 +36,12 @@ class Usage:
         }
         self._counts: dict[str, int] = {}
         self._iterations: list[Json] = []
+        self.counts_output = False  # The count that opens a Messages stream is only a placeholder.
 
-    def read(self, holder: Json) -> None:
+    def read(self, holder: Json, *, is_opening: bool = False) -> None:
         """Counts are cumulative, so each replaces the last. Some servers close with zeros, which replace nothing."""
         counts = self._counts_in(holder)
+        self.counts_output |= bool(counts.get("output")) and not is_opening
         takes_zeros = self._restates_prompt(counts)
         for name, count in counts.items():
             if count or name not in self._counts or (takes_zeros and name in _PROMPT_COUNTS):
