@@ -20,6 +20,7 @@ from shared.redis.store import refusal_for
 from shared.server.client_keys import ended_message
 from shared.server.role import Process, is_loopback
 from shared.telemetry import metrics
+from shared.wire import JSON
 
 KEY_PREFIX = "kedge_"
 _KEY = re.compile(KEY_PREFIX + r"[A-Za-z0-9_-]{43}")
@@ -100,7 +101,10 @@ def _guard(process: Process) -> Middleware:
             refusal = Refusal(fault.status, f"{fault.reason}: {request.method} {request.path[:200]}")
         log.info("refused", request_id=request[REQUEST_ID], status=refusal.status)
         body = refusal.body(dialect_of(request))
-        return web.Response(status=refusal.status, body=body, headers=refusal.headers, content_type="application/json")
+        response = web.Response(status=refusal.status, body=body, headers=refusal.headers | JSON)
+        if request.content.exception():  # aiohttp drops the connection after a body that it could not read.
+            response.force_close()
+        return response
 
     return guard
 

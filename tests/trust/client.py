@@ -63,8 +63,8 @@ class Result:
     def error(self):
         """The message of the error that ended the reply, which must have the dialect's form."""
         last = (self.payloads or [{}])[-1]
-        if self.dialect == "responses" and last.get("type") == "error":
-            return last["message"]
+        if last.get("type") == "response.failed":
+            return last["response"]["error"]["message"]
         if not last.get("error"):
             return None
         assert (last.get("type") == "error") if self.dialect == "messages" else ("param" in last["error"]), last

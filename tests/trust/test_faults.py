@@ -129,6 +129,23 @@ async def test_a_held_stream_is_kept_alive(client, provider):
     assert (result.payloads[0], result.normal, result.text) == ({"type": "ping"}, True, STORY)
 
 
+async def test_only_openais_sdk_is_spared_events_before_its_response_is_created(client, provider):
+    provider.respond = lambda _: Reply(STORY, delay=0.8)
+    body = question("responses", stream=True)
+
+    codex, sdk = await asyncio.gather(
+        client.call("responses", body), client.call("responses", body, headers={"x-stainless-lang": "python"})
+    )
+
+    assert (codex.payloads[0]["type"], sdk.payloads[0]["type"]) == ("keepalive", "response.created")
+
+
+async def test_a_corrupt_body_does_not_cost_the_next_call_its_connection(client):
+    result = await client.call("responses", b"not zstd", headers={"content-encoding": "zstd"})
+
+    assert (result.status, result.headers["connection"]) == (400, "close")
+
+
 async def test_an_error_after_a_keep_alive_is_an_error_event(client, provider):
     provider.respond = lambda _: Reply(status=400, message="Too late.", delay=0.8)
 

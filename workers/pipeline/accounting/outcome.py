@@ -38,8 +38,7 @@ class Outcome:
     @property
     def usage_is_estimated(self) -> bool:
         """A reply that was cut off before its usage came, or that had none, has still been billed."""
-        has_output_count = self.reader.has_final_usage and (self.tokens.output or not self.reader.seen_output_tokens)
-        return not self.was_refused and not (self.tokens.prompt and has_output_count)
+        return not self.was_refused and not (self.tokens.prompt and self.reader.has_final_usage)
 
     @property
     def billed_tokens(self) -> Tokens:
@@ -65,7 +64,7 @@ class Outcome:
         if not self.usage_is_estimated:
             return reported
         output = reported.output
-        if not (output and self.reader.has_final_usage):
+        if not self.reader.has_final_usage:
             output = max(output, self.reader.seen_output_tokens)
         if reported.prompt:
             return msgspec.structs.replace(reported, output=output)
