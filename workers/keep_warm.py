@@ -59,12 +59,13 @@ class KeepWarm:
         self._recorder = recorder
         self._trails = conversations.trails
         self._gaps = conversations.gaps
+        self._prefixes = conversations.prefixes
         self._clock = clock
         room = config.cache.keep_warm_memory_mb * 2**20
         self._held: LRUCache[tuple[str, str], _Held] = LRUCache(room, getsizeof=lambda held: held.size)
         self._pinging: set[asyncio.Task[None]] = set()
 
-    def hold(self, call: Call, plan: Plan, trail: Trail, _body_bytes: int = 0) -> None:
+    def hold(self, call: Call, plan: Plan, trail: Trail) -> None:
         """Take the place of the conversation's last call."""
         name = (call.envelope.tenant, trail.conversation)
         warmth = trail.warmth.get(plan.target.id)
@@ -106,7 +107,9 @@ class KeepWarm:
         ping = held.ping
         tenant = ping.call.envelope.tenant
         forecast = replace(ping.plan.forecast, gaps=await self._gaps.of(tenant))
-        return forecast.pings(held.trail.ending, held.ttl, held.pings) > 0
+        is_head_safe = await self._prefixes.head_is_busy(tenant, ping.plan.target, ping.head)
+        at_stake = 1 - ping.head_share if is_head_safe else 1
+        return forecast.pings(held.trail.ending, held.ttl, held.pings, at_stake) > 0
 
     async def _ping(self, held: _Held, began: float) -> bool:
         """Whether the entry was there to renew. A ping that had to write it again is the last."""

@@ -15,11 +15,14 @@ from pydantic import ValidationError
 
 from kedge import options
 from kedge.check import checked_config
-from kedge.replay import report
-from kedge.replay.player import play
+from kedge.replay import report, trials
+from kedge.replay.codex import CodexTranscript
+from kedge.replay.player import Played, play
 from kedge.replay.recorded import Notes, Place, Recorded
 from kedge.replay.request_log import RequestLog
 from kedge.replay.transcript import Transcript
+from kedge.replay.trials import Mix
+from shared.config.settings import Config
 from shared.telemetry import logs
 from shared.usage.export import printable
 
@@ -32,11 +35,12 @@ Item = TypeVar("Item")
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @options.config
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def replay(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) -> None:
-    """Show what Kedge would have saved on your own calls.
+@click.option("--quick", is_flag=True, help="Replay once, and try no other config.")
+def replay(paths: tuple[Path, ...], config_path: Path | None, as_json: bool, quick: bool) -> None:
+    """Show what Kedge would have saved on your own calls, and the config that would have saved most.
 
-    Each FILE is a Claude Code transcript, a JSONL of requests, or a folder of these, such as ~/.claude/projects.
-    Providers are simulated: no key is used, and nothing leaves this machine.
+    Each FILE is a transcript of Claude Code or Codex, a JSONL of requests, or a folder of these, such as
+    ~/.claude/projects or ~/.codex/sessions. Providers are simulated: no key is used, and nothing leaves this machine.
     """
     config = checked_config(config_path, needs_provider_keys=False)
     notes = Notes()
@@ -44,15 +48,33 @@ def replay(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) -> 
     logs.as_json("replay")
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     calls = read(paths, notes)
-    played = asyncio.run(play(config, _with_progress(calls, "Replaying calls"), calls[0].at, notes)) if calls else []
+    played = _play(config, calls, "Replaying calls", notes) if calls else []
     report.warn(report.skipped(notes))
     if not played:
-        raise click.ClickException("No call to replay. Give Claude Code transcripts, or one JSON request a line.")
+        raise click.ClickException(
+            "No call to replay. Give Claude Code or Codex transcripts, or one JSON request a line."
+        )
     result = report.summary(config, played, notes)
+    if not as_json:
+        report.show(result)
+    if not quick:
+        result |= trials.summary(_under_each_mix(config, played))
     if as_json:
         click.echo(json.dumps(result, indent=2))
-    else:
-        report.show(result)
+    elif not quick:
+        trials.show(result)
+
+
+def _under_each_mix(config: Config, played: list[Played]) -> dict[Mix, list[Played]]:
+    calls = [each.call for each in played]
+    runs = {Mix.of(config): played}
+    for mix in trials.alternatives(config):
+        runs[mix] = _play(mix.applied_to(config), calls, f"Trying {mix.name}", Notes())
+    return runs
+
+
+def _play(config: Config, calls: list[Recorded], label: str, notes: Notes) -> list[Played]:
+    return asyncio.run(play(config, _with_progress(calls, label), calls[0].at, notes))
 
 
 def read(paths: tuple[Path, ...], notes: Notes) -> list[Recorded]:
@@ -72,6 +94,7 @@ def _read_file(path: Path, notes: Notes) -> list[Recorded]:
     except OSError as fault:
         raise click.ClickException(printable(f"Cannot read {path}: {fault.strerror}.")) from None
     transcript = Transcript(notes)
+    codex = CodexTranscript(notes)
     requests = RequestLog(notes)
     for number, line in enumerate(lines, 1):
         place = Place(str(path), number)
@@ -81,13 +104,15 @@ def _read_file(path: Path, notes: Notes) -> list[Recorded]:
             match json.loads(text):
                 case {"body": _} | {"model": _, "messages": _} | {"model": _, "input": _} as value:
                     requests.add(place, value)
+                case {"type": str(), "payload": _} as value:
+                    codex.add(place, value)
                 case {"type": str()} as value:
                     transcript.add(place, value)
                 case _:
-                    raise ValueError("it is neither a line of a Claude Code transcript nor a request")
+                    raise ValueError("it is neither a line of a transcript nor a request")
         except (ValueError, RecursionError) as fault:
             notes.skipped[place] = _reason(fault)
-    return [*transcript.calls(), *requests.calls()]
+    return [*transcript.calls(), *codex.calls(), *requests.calls()]
 
 
 def _reason(fault: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kedge.simulator import Bill
 from shared import wire
 from shared.usage.export import UNKNOWN
-from shared.usage.record import Tokens
+from shared.usage.record import Record, Tokens
 from shared.wire import Json
 from workers.pipeline.cache import markers
 from workers.pipeline.history.request import Request
@@ -29,6 +29,10 @@ def total(charges: Iterable[Charge]) -> Charge:
     tokens = Tokens(*(sum(getattr(each.tokens, name) for each in listed) for name in Tokens.__struct_fields__))
     costs = [each.cost for each in listed if each.cost is not None]
     return Charge(tokens, sum(costs) if len(costs) == len(listed) else None)
+
+
+def metered(records: Iterable[Record]) -> Charge:
+    return total(Charge(record.tokens, record.cost_usd) for record in records)
 
 
 def as_sent_directly(request: Request, target: Target) -> tuple[str, Json]:

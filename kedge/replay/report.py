@@ -2,7 +2,6 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import click
@@ -11,12 +10,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from kedge.replay.bills import Charge, comparison, dollars, total
+from kedge.replay.bills import comparison, dollars, metered, total
 from kedge.replay.player import Played
 from kedge.replay.recorded import Notes
 from shared.config.settings import Config
 from shared.usage.export import printable
-from shared.usage.record import Record
 from shared.wire import Json
 from workers.pipeline.target import USUAL_RATIOS
 
@@ -31,8 +29,8 @@ def summary(config: Config, played: list[Played], notes: Notes) -> Json:
     priced = [each for each in played if _is_priced(each)]
     pings = [record for record in records if record.shape == "keep-warm"]
     recorded = [each.recorded for each in played if each.recorded]
-    bills = {"without": total(each.direct for each in played), "with": _metered(records)}
-    bills |= {"pings": _metered(pings)} if pings else {}
+    bills = {"without": total(each.direct for each in played), "with": metered(records)}
+    bills |= {"pings": metered(pings)} if pings else {}
     bills |= {"recorded": total(recorded)} if len(recorded) == len(played) else {}
     return {
         "version": VERSION,
@@ -41,7 +39,7 @@ def summary(config: Config, played: list[Played], notes: Notes) -> Json:
         "priced": {
             "calls": len(priced),
             "without_usd": total(each.direct for each in priced).cost if priced else None,
-            "with_usd": total(_metered(each.records) for each in priced).cost if priced else None,
+            "with_usd": total(metered(each.records) for each in priced).cost if priced else None,
         },
         "unpriced_models": sorted({each.model for each in played if not _is_priced(each)}),
         "share_at_usual_ratios": USUAL_RATIOS.cost(bills["with"].tokens)
@@ -70,11 +68,7 @@ def skipped(notes: Notes) -> list[Json]:
 
 
 def _is_priced(played: Played) -> bool:
-    return None not in (played.direct.cost, _metered(played.records).cost)
-
-
-def _metered(records: Iterable[Record]) -> Charge:
-    return total(Charge(record.tokens, record.cost_usd) for record in records)
+    return None not in (played.direct.cost, metered(played.records).cost)
 
 
 def warn(lines: list[Json]) -> None:

@@ -4,7 +4,6 @@ Its lines form a tree by `parentUuid`. A rewind is a branch; a compaction or a s
 takes a line for each block, and the results of parallel calls hang from different lines, so both are gathered by id.
 """
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,21 +12,14 @@ from itertools import groupby
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from kedge.replay import filler
 from kedge.replay.recorded import Count, Notes, Place, Recorded, Time
-from kedge.simulator import Model, Rejected
 from shared.usage.record import Tokens
 from shared.wire import Json
 
-USUAL_HEAD_TOKENS = 15_000
-HEAD_STEP_TOKENS = 500
-SIGNATURE_CHARACTERS = 16  # The simulator would bill all of a signature as text.
 REBUILT = (
     "Transcripts' requests were rebuilt, with Claude Code's own markers: two on the system prompt and one on the "
     "newest block, at the lifetime that the recorded usage shows. They lack its calls for titles and compaction."
-)
-NO_HEAD = (
-    "Where a transcript lacks its system prompt and tools, filler stood in, sized from its first recorded usage "
-    f"(or {USUAL_HEAD_TOKENS:,} tokens). It never changes, and filler of one size is shared between conversations."
 )
 NO_PARENT = "A line whose parent is missing follows the line above it."
 
@@ -182,18 +174,12 @@ class Transcript:
         return [{"role": role, "content": [block for _, block in pairs]} for role, pairs in turns]
 
     def _filler(self, first: Answer) -> Shape:
-        self._notes.assumed.add(NO_HEAD)
-        size = USUAL_HEAD_TOKENS
-        if first.usage and first.usage.prompt:
-            with contextlib.suppress(Rejected, RecursionError):  # The call itself will be skipped for this.
-                body = {"model": "any", "messages": self._history(first.asked)}
-                rest = first.usage.prompt - Model("none", checks_history=False).serve("messages", body, 0).total
-                size = HEAD_STEP_TOKENS * max(0, round(rest / HEAD_STEP_TOKENS))
-        system = [{"type": "text", "text": "Filler"}, {"type": "text", "text": "Filler" + " the" * (size // 4)}]
-        tool = {"name": "filler", "description": " the" * (size * 3 // 4), "input_schema": {"type": "object"}}
+        body = {"model": "any", "messages": self._history(first.asked)}
+        size = filler.missing_tokens("messages", body, first.usage, self._notes)
+        system = [{"type": "text", "text": "Filler"}, {"type": "text", "text": "Filler" + filler.text(size // 4)}]
+        tool = {"name": "filler", "description": filler.text(size * 3 // 4), "input_schema": {"type": "object"}}
         return Shape(system=system, tools=[tool])
 
 
 def _as_sent(block: Json) -> Json:
-    block = {key: value for key, value in block.items() if key != "cache_control"}
-    return block | {"signature": str(block["signature"])[:SIGNATURE_CHARACTERS]} if "signature" in block else block
+    return filler.without_ciphertext({key: value for key, value in block.items() if key != "cache_control"})

@@ -1,13 +1,15 @@
 import asyncio
 import json
 import subprocess
+import tomllib
 from datetime import UTC, datetime
 
 import pytest
 
-from kedge.replay import read, report
+from kedge.replay import read, report, trials
 from kedge.replay.player import play
 from kedge.replay.recorded import Notes
+from kedge.replay.trials import Mix
 from kedge.simulator.server import Simulator
 from kedge.supervisor import KEDGE
 from shared.config.settings import Config
@@ -248,3 +250,30 @@ async def test_the_command_calls_neither_a_configured_provider_nor_a_proxy(save,
     assert (outside.calls, outside.rejections) == ([], [])
     assert json.loads(done.stdout)["calls"] == 2
     assert "line 2: skipped" in done.stderr and "Replaying calls" in done.stderr
+
+
+def ended_with(folder, path, *options):
+    done = subprocess.run([*KEDGE, "replay", path, *options], env=clean_environment(folder), capture_output=True)
+    return tomllib.loads(done.stdout.decode().rpartition(":\n\n")[2])
+
+
+def test_a_replay_ends_with_the_config_that_would_have_saved_most(save, tmp_path):
+    listing = "\n".join(f"def step_{n}(rows): return sorted(rows, key=weight_{n * 37})" for n in range(200))
+    lines = [user("r0", None, 0, "Go")]
+    for n in range(1, 5):
+        lines += [reply(f"a{n}", f"r{n - 1}", 400 * n - 399, call(f"t{n}") | {"input": {"page": n}})]
+        lines += [user(f"r{n}", f"a{n}", 400 * n, result(f"t{n}", f"Page {n}\n{listing}"))]
+
+    best = ended_with(tmp_path, save(lines))
+
+    assert best == {"cache": {"keep_warm": True}, "compression": {"level": "dedupe"}}
+
+
+async def test_no_setting_is_advised_that_saves_nothing(save):
+    calls = read((save(chatting([0, 10, 20])),), Notes())
+    mixes = [Mix.of(Config()), *trials.alternatives(Config())]
+
+    found = trials.summary({mix: await play(mix.applied_to(Config()), calls, START, Notes()) for mix in mixes})
+
+    assert len(found["configs"]) == 4
+    assert found["best"]["is_given"]

@@ -176,3 +176,14 @@ async def test_a_chat_ping_has_the_output_limit_that_its_target_takes(bench, con
     _, ping, _ = bench.openai.calls
     assert {name: value for name, value in ping.body.items() if name.startswith("max_")} == limit
     assert (ping.body["model"], (await bench.records())[1].model) == (model, "mine")
+
+
+@pytest.mark.parametrize(("neighbours", "pings"), [(0, 1), (5, 0)])
+async def test_no_ping_pays_to_read_a_head_that_other_conversations_keep_warm(bench, neighbours, pings):
+    bench.worker(KEEP_WARM)
+    waiting = await talk_with_gaps(bench, [0])
+
+    await talk_with_gaps(bench, [50] * neighbours, talk=Talk(system=waiting.system))
+    await bench.wait(280 - 50 * neighbours)
+
+    assert sum(call.ping for call in bench.anthropic.calls) == pings
