@@ -9,6 +9,7 @@ import redis
 
 from kedge import options
 from kedge.private_redis import OLDEST_VERSION
+from shared.config import thrift
 from shared.config.settings import Config, ConfigError, load
 
 CONNECT_SECONDS = 2.0  # Long enough for a Redis that was started at the same moment.
@@ -17,15 +18,17 @@ CONNECT_SECONDS = 2.0  # Long enough for a Redis that was started at the same mo
 @click.command()
 @options.config
 @options.redis(help="A Redis to check as well.")
-def check(config_path: Path | None, redis_url: str | None) -> None:
+@click.option("--volatile", is_flag=True, hidden=True)
+def check(config_path: Path | None, redis_url: str | None, volatile: bool) -> None:
     """Check a config and a Redis, and start nothing.
 
     The variables that `api_key_env` names must be set, as they must for a worker.
     """
-    checked_config(config_path, needs_provider_keys=True)
+    config = checked_config(config_path, needs_provider_keys=True)
     if redis_url:
         check_redis(redis_url)
     click.echo("No fault found.")
+    click.echo(thrift.savings(config.cache, config.compression, "off" if volatile else "safe"))
 
 
 def checked_config(path: Path | None, *, needs_provider_keys: bool) -> Config:

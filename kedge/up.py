@@ -46,7 +46,15 @@ Usage and cache hits: http://{address}/dashboard
     help="Where the private Redis's files, the usage database and the generated secret are kept.",
 )
 @options.redis(help="Use this Redis instead of starting a private one.")
-def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: Path, redis_url: str | None) -> None:
+@options.from_environment(
+    "--thrifty",
+    envvar="KEDGE_THRIFTY",
+    is_flag=True,
+    help="Turn on every saving that loses nothing. One of them pays for pings, to keep a waiting cache warm.",
+)
+def up(
+    config_path: Path | None, host: str, port: int, workers: int, data_dir: Path, redis_url: str | None, thrifty: bool
+) -> None:
     """Run the gateway: an edge, workers, an aggregator and Redis.
 
     A process that dies is restarted. Ctrl-C or SIGTERM lets open calls finish; a second one stops at once.
@@ -54,11 +62,12 @@ def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: P
     """
     # Children get these in their environment, since anyone on the machine can read a command line.
     env = os.environ | {"KEDGE_CONFIG": str(config_path or ""), "KEDGE_REDIS_URL": redis_url or ""}
+    env["KEDGE_THRIFTY"] = str(int(thrifty))
     check_port(host, port)
-    if status := subprocess.call([*KEDGE, "check"], env=env, stdout=subprocess.DEVNULL):
-        raise click.exceptions.Exit(status)
+    server = None if redis_url else installed_server()
+    click.echo(_checked_savings(env, is_volatile=not redis_url and not server))
     with data_folder.claimed(data_dir) as folder, tempfile.TemporaryFile() as last_good:
-        private = None if redis_url else PrivateRedis(installed_server(), folder.redis, folder.socket)
+        private = None if redis_url else PrivateRedis(server, folder.redis, folder.socket)
         env["KEDGE_SECRET"] = folder.secret
         env["KEDGE_DATA_DIR"] = str(folder.redis.parent)  # The aggregator keeps its database there.
         if private:
@@ -73,6 +82,15 @@ def up(config_path: Path | None, host: str, port: int, workers: int, data_dir: P
             supervisor.stop()
         finally:
             supervisor.kill()
+
+
+def _checked_savings(env: dict[str, str], *, is_volatile: bool) -> str:
+    """Exits if the config or Redis has a fault. Otherwise `kedge check` says so, and then which savings are on."""
+    flags = ["--volatile"] if is_volatile else []
+    checked = subprocess.run([*KEDGE, "check", *flags], env=env, stdout=subprocess.PIPE, text=True, check=False)
+    if checked.returncode:
+        raise click.exceptions.Exit(checked.returncode)
+    return checked.stdout.partition("\n")[2]
 
 
 def _start(supervisor: Supervisor, private: PrivateRedis | None, host: str, port: int, workers: int) -> None:

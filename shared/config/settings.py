@@ -8,11 +8,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
+    StrictBool,
     ValidationError,
     field_validator,
     model_validator,
 )
 
+from shared.config import thrift
 from shared.config.limits import Batches, Failover, Limits
 from shared.config.models import Model, Price
 from shared.config.operations import Alerts, Telemetry
@@ -34,6 +36,7 @@ class ConfigError(Exception):
 
 
 class Config(Section):
+    thrifty: StrictBool = False  # Every saving that loses nothing, unless its own key says otherwise.
     cache: Cache = Cache()
     compression: Compression = Compression()
     failover: Failover = Failover()
@@ -47,6 +50,11 @@ class Config(Section):
     prices: dict[str, Price] = Field(default_factory=dict)  # By `MODEL` or `PROVIDER/MODEL`.
     tenants: dict[Name, Tenant] = Field(default_factory=dict)
     keys: tuple[ClientKey, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_thrifty(cls, tables: Any) -> Any:
+        return thrift.filled(tables) if isinstance(tables, dict) and tables.get("thrifty") else tables
 
     @field_validator("providers", mode="before")
     @classmethod
@@ -144,7 +152,8 @@ def describe(error: ValidationError) -> str:
 def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
     """Read a config, or give the defaults. Only workers need the variables that `api_key_env` names."""
     try:
-        config = Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {})
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        config = Config.model_validate(tables | thrift.from_environment())
     except ValidationError as fault:
         raise ConfigError(f"{path}: {describe(fault)}") from None
     except UnicodeDecodeError:
