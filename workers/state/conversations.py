@@ -11,6 +11,8 @@ from shared.redis.store import Store
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.accounting.settle import cached_tokens, next_trail
 from workers.pipeline.cache.breakpoints import ESTIMATE_SLACK
+from workers.pipeline.cache.sightings import Sightings
+from workers.pipeline.cache.stability import foresee
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Snapshot
 from workers.pipeline.history.chain import History
@@ -20,6 +22,7 @@ from workers.state.gap_log import GapLog
 from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
 from workers.state.saved_context import SavedContext
+from workers.state.sighting_log import SightingLog
 from workers.state.trails import Trails
 
 RESTORE_HEADER = "x-kedge-restore-tools"
@@ -33,7 +36,9 @@ class Conversations:
         self.prefixes = Prefixes(store, clock)
         self.cooldowns = Cooldowns(store)
         self.headroom = Headroom(store)
+        self._sightings = SightingLog(store, clock)
         self._keeps_warm = config.cache.keep_warm
+        self._clock = clock
 
     async def load(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
         """A call that only counts tokens leaves the conversation waiting."""
@@ -42,18 +47,24 @@ class Conversations:
         too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
         if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
             trail = None
+            found = Sightings()
             heads = frozenset[str]()
             cooling = await self.cooldowns.among(tenant, targets)
         else:
-            trail, heads, cooling = await asyncio.gather(
+            trail, found, heads, cooling = await asyncio.gather(
                 self.trails.find(tenant, history, moves_on=moves_on),
+                self._sight(envelope, history, targets),
                 self.prefixes.warm_heads(tenant, history, targets),
                 self.cooldowns.among(tenant, targets),
             )
         if trail and moves_on:
             self.gaps.end(tenant, trail, is_retry=trail.end == history.end(len(history.blocks)))
         gaps = await self.gaps.of(tenant)
-        snapshot = Snapshot(trail=trail, gaps=gaps, heads=heads, cooling=cooling, keeps_warm=self._keeps_warm)
+        is_late = trail is not None and self._clock() - trail.at > max(map(_longest_life, targets))
+        outlook = foresee(history, trail, found, is_late=is_late)
+        snapshot = Snapshot(
+            trail=trail, gaps=gaps, heads=heads, cooling=cooling, keeps_warm=self._keeps_warm, outlook=outlook
+        )
         return await self._with_rare_state(snapshot, envelope, history, targets)
 
     def save(self, outcome: Outcome) -> Trail:
@@ -64,6 +75,7 @@ class Conversations:
         trail = next_trail(outcome)
         self.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
         self.gaps.begin(tenant, trail)
+        self._sightings.leave(tenant, call.snapshot.outlook, trail, call.trail, plan.target.provider.cache_ttl_seconds)
         self.saved_context.keep_tools(call, plan.target)
         if cached_tokens(outcome):
             self.prefixes.head_is_warm(tenant, plan, outcome.began)
@@ -73,6 +85,13 @@ class Conversations:
         if outcome.reader.id and (is_stored or plan.request.get("thread")):
             self.saved_context.keep_origin(call, plan.target, outcome.reader.id)
         return trail
+
+    async def _sight(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Sightings:
+        marking = [target.provider for target in targets if target.provider.markers]
+        if envelope.action or history.is_partial or not marking:
+            return Sightings()
+        smallest = min(provider.min_prefix_tokens for provider in marking) / ESTIMATE_SLACK
+        return await self._sightings.sight(envelope.tenant, history, smallest, marking[0].cache_ttl_seconds)
 
     async def _with_rare_state(
         self, snapshot: Snapshot, envelope: Envelope, history: History, targets: Sequence[Target]
@@ -86,15 +105,11 @@ class Conversations:
             return replace(snapshot, origin=await self.saved_context.origin(tenant, history))
         if envelope.action == "compact" or history.shape == "with-tools":
             return snapshot
-        if trail:
-            has_dropped_tools = trail.toolset and trail.is_extended_by(history)
-            if has_dropped_tools and envelope.headers.get(RESTORE_HEADER) != "off":
-                return replace(snapshot, tools=await self.saved_context.tools(tenant, trail.toolset, targets))
-            return snapshot
-        provider = targets[0].provider
-        before_question = history.size(max(history.head, len(history.blocks) - 1)) - history.size(history.head)
-        may_share_a_document = before_question >= provider.min_prefix_tokens / 2
-        if may_share_a_document and not envelope.action:
-            is_shared = await self.prefixes.was_just_sent(tenant, history, provider.cache_ttl_seconds)
-            return replace(snapshot, is_shared=is_shared)
+        has_dropped_tools = trail and trail.toolset and trail.is_extended_by(history)
+        if trail and has_dropped_tools and envelope.headers.get(RESTORE_HEADER) != "off":
+            return replace(snapshot, tools=await self.saved_context.tools(tenant, trail.toolset, targets))
         return snapshot
+
+
+def _longest_life(target: Target) -> float:
+    return target.provider.long_cache_ttl_seconds or target.provider.cache_ttl_seconds

@@ -57,13 +57,14 @@ class Trails:
 
     def save(self, tenant: str, request_id: str, history: History, trail: Trail, before: Trail | None) -> None:
         key = _key(tenant, trail.end)
-        link = trails.link(history, trail.blocks).hex()
         if before and before.end != trail.end:
             self._store.tell("HDEL", _key(tenant, before.end), "idle")
             self._store.tell("EXPIRE", _key(tenant, before.end), self._short_life)
         self._store.tell("HSET", key, "trail", _encode(trail), "idle", request_id, "renewed", "")
         self._store.tell("EXPIRE", key, self._short_life if trail.ending == "one-off" else self._life)
-        self._store.tell("SET", keys.LINK(tenant, link), trail.end.hex(), "EX", self._short_life)
+        # The next call may leave out a passing note at the end, but it will have the reply before that.
+        for link in filter(None, (trails.link(history, trail.blocks), trail.reply)):
+            self._store.tell("SET", keys.LINK(tenant, link.hex()), trail.end.hex(), "EX", self._short_life)
 
     async def is_idle(self, tenant: str, trail: Trail, request_id: str) -> bool:
         """Whether no call, on any worker, has followed this one."""

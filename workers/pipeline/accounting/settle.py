@@ -3,7 +3,8 @@
 import msgspec
 
 from workers.pipeline.accounting.outcome import Outcome
-from workers.pipeline.cache.trail import Ending, Trail, Warmth
+from workers.pipeline.cache.trail import Ending, Trail, Warmth, link
+from workers.pipeline.planning.writes import same_length
 
 MOST_TARGETS = 8
 
@@ -14,6 +15,7 @@ def next_trail(outcome: Outcome) -> Trail:
     last = call.trail
     tokens = outcome.tokens
     history = call.history
+    outlook = call.snapshot.outlook
     warmth = dict(list(last.warmth.items())[-MOST_TARGETS:]) if last and call.extends else {}
     if left := _warmth(outcome):
         warmth[plan.target.id] = left
@@ -35,6 +37,10 @@ def next_trail(outcome: Outcome) -> Trail:
         surplus=tokens.prompt - (plan.source.tokens - call.saved) if tokens.prompt else 0,
         output=last.output + (tokens.output - last.output) / calls if last else tokens.output,
         drops_thinking=plan.options.drop_thinking,
+        prompt=tokens.prompt,
+        reply=link(history, history.answered) if history.answered else b"",
+        track=outlook.track,
+        awaited=outlook.awaited and f"{outlook.awaited}|{call.envelope.request_id}",
     )
 
 
@@ -55,7 +61,7 @@ def _warmth(outcome: Outcome) -> Warmth | None:
     plan = outcome.plan
     provider = plan.target.provider
     began = outcome.began
-    before = call.trail.warmth.get(plan.target.id) if call.trail and call.extends else None
+    before = call.trail.left_for(call.history, plan.target.id) if call.trail else None
     if not (held := cached_tokens(outcome)):
         return None
     written = max(plan.places, default=len(plan.unmarked.blocks) - 1)
@@ -65,4 +71,17 @@ def _warmth(outcome: Outcome) -> Warmth | None:
     ttl = (plan.long and provider.long_cache_ttl_seconds) or provider.cache_ttl_seconds
     if before and outcome.tokens.cache_read >= before.tokens and before.written >= plan.unmarked.head:
         ttl = min(ttl, before.ttl)
-    return Warmth(held, call.saved, plan.source.toolset, written, plan.long, ttl, began, outcome.answered, began)
+    blocks = same_length(written + 1, plan.unmarked, call.history) if written >= plan.unmarked.head else 0
+    return Warmth(
+        tokens=held,
+        saved=call.saved,
+        toolset=plan.source.toolset,
+        written=written,
+        long=plan.long,
+        ttl=ttl,
+        used_at=began,
+        answered_at=outcome.answered,
+        head_used_at=began,
+        blocks=blocks,
+        end=call.history.end(blocks),
+    )

@@ -1,6 +1,6 @@
 """Decides where a request's cache markers go, and with which lifetime."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -22,8 +22,9 @@ class MarkerSpec:
     style: MarkerStyle
     minimum: int  # Tokens.
     long: bool
-    through: int  # Blocks worth writing: all of them, or only those that another call will share.
+    through: int  # Blocks worth writing. With 0 that is the tools alone, and below it nothing.
     previous: int | None = None  # The block at which this conversation was last written.
+    safer: Sequence[int] = ()  # Fewer blocks, which are likelier to be sent again.
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ def _place_beside_implicit(history: History, spec: MarkerSpec) -> Placed:
     given = request.get("prompt_cache_options")
     options = dict(given) if isinstance(given, dict) else {}
     # The implicit write can be turned off only if a marker can take its place, or nothing is worth writing.
-    replaceable = history.size(spec.through) < spec.minimum or next(_candidates(history, spec), None) is not None
+    is_worthless = spec.through < 0 or history.size(spec.through) < spec.minimum
+    replaceable = is_worthless or next(_candidates(history, spec), None) is not None
     if spec.through < len(history.blocks) and history.tokens * ESTIMATE_SLACK >= spec.minimum and replaceable:
         options.setdefault("mode", "explicit")
     if spec.long:
@@ -103,29 +105,45 @@ def _first_new(candidates: Iterator[int], taken: dict[int, list[bool]], room: in
 
 def _candidates(history: History, spec: MarkerSpec) -> Iterator[int]:
     """Places that can carry a marker, the most useful first."""
-    blocks = history.blocks
 
-    def at_or_before(index: int) -> Iterator[int]:
+    def carriers(index: int) -> Iterator[int]:
         large = takewhile(
             lambda at: history.size(at + 1) * ESTIMATE_SLACK >= spec.minimum, range(index, LAST_TOOL - 1, -1)
         )
-        return islice((at for at in large if _can_carry(history, at, spec.style)), 1)
+        return (at for at in large if _can_carry(history, at, spec.style))
+
+    def at_or_before(index: int) -> Iterator[int]:
+        return islice(carriers(index), 1)
 
     newest = spec.through - 1
     yield from at_or_before(newest)
     previous = spec.previous
-    if previous is not None and sum(block.positions for block in blocks[previous + 1 : newest + 1]) >= LOOKBACK - 1:
+    if previous is not None and previous < newest and not _looks_back_to(previous, history, spec):
         yield from at_or_before(previous)
+    if previous is None and _needs_exact_marker(history, spec):  # An earlier call may have written up to these.
+        yield from islice(carriers(newest), 1, 3)
+    for length in spec.safer:
+        yield from at_or_before(length - 1)
     yield from at_or_before(min(history.head - 1, newest))
     # A turn is complete where the user speaks after an answer, and clients rewind to these. OpenAI finds them itself.
     completed = (at for at in reversed(history.answers) if at < newest and spec.style == "cache_control")
     for at in islice(completed, 1):
         yield from at_or_before(at)
-    yield from at_or_before(LAST_TOOL)
+    yield from at_or_before(min(LAST_TOOL, newest))
     if previous is None and newest >= history.head:
         yield from at_or_before(newest - 1)  # Calls that fan out from a cold history differ in their last block.
     for at in completed:
         yield from at_or_before(at)
+
+
+def _looks_back_to(previous: int, history: History, spec: MarkerSpec) -> bool:
+    positions = sum(block.positions for block in history.blocks[previous + 1 : spec.through])
+    return positions < LOOKBACK - 1 and not _needs_exact_marker(history, spec)
+
+
+def _needs_exact_marker(history: History, spec: MarkerSpec) -> bool:
+    """OpenAI looks back only from its implicit marker, which is off where the newest block is not worth writing."""
+    return spec.style == "prompt_cache_breakpoint" and spec.through < len(history.blocks)
 
 
 def _can_carry(history: History, at: int, style: MarkerStyle) -> bool:

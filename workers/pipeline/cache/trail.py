@@ -3,6 +3,7 @@
 This is a stored format: add fields with defaults, and never change one.
 """
 
+from bisect import bisect_left
 from typing import Literal
 
 import msgspec
@@ -21,6 +22,9 @@ SETTINGS = (
     *("output_format", "response_format", "text", "verbosity", "speed", "service_tier", "context_management"),
     "prompt_cache_key",
 )
+_MAY_KEEP_THE_CACHE = ("service_tier", "context_management", "prompt_cache_key")
+
+Tail = tuple[int, int]  # Whole turns, or else blocks of the last turn.
 
 
 class Warmth(msgspec.Struct, frozen=True):
@@ -35,6 +39,8 @@ class Warmth(msgspec.Struct, frozen=True):
     used_at: float  # When the last request to read or write it began. The provider's clock started no sooner,
     answered_at: float  # and no later than this.
     head_used_at: float  # The tools and system prompt can be renewed without the messages.
+    blocks: int = 0  # Of the client's history, where the write ended among its messages,
+    end: bytes = b""  # and the chain's digest there.
 
 
 class Fingerprints(msgspec.Struct, frozen=True):
@@ -44,6 +50,26 @@ class Fingerprints(msgspec.Struct, frozen=True):
     system: bytes
     turns: bytes
     settings: dict[str, bytes]
+
+
+class Scope(msgspec.Struct, frozen=True):
+    """Digests of all that a cached prefix must share with a request, besides its blocks."""
+
+    tools: bytes  # With the model. This holds for the system prompt too.
+    messages: bytes
+
+
+class Track(msgspec.Struct, frozen=True):
+    """How a conversation's calls have parted from one another. `partings` reads and makes it."""
+
+    scope: Scope
+    ends: list[bytes]  # The chain's last digests, cut short.
+    last_turn: int  # The block at which it starts.
+    guesses: dict[str, int]  # At the length that the next call will keep, by the name of the rule.
+    results: dict[str, str] = {}  # Of each rule's earlier guesses, oldest first.
+    lengths: list[int] = []  # What the latest calls kept of the call before,
+    tails: list[Tail] = []  # and what they left out.
+    late: int = 0  # How many of the latest calls came after any cache had expired.
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -70,9 +96,20 @@ class Trail(msgspec.Struct, frozen=True):
     surplus: int  # Tokens that the provider counted above the estimate.
     output: float  # Mean tokens of a reply.
     drops_thinking: bool = False
+    prompt: int = 0  # Tokens, as the provider counted them.
+    reply: bytes = b""  # The link at the end of the last reply in its history.
+    track: Track | None = None
+    awaited: str = ""  # The note to count when a call follows.
 
     def is_extended_by(self, history: History) -> bool:
         return self.blocks <= len(history.blocks) and history.end(self.blocks) == self.end
+
+    def left_for(self, history: History, target: str) -> Warmth | None:
+        """What was written on the target, if this history begins with all of it."""
+        left = self.warmth.get(target)
+        if not left or self.is_extended_by(history):
+            return left
+        return left if 0 < left.blocks <= len(history.blocks) and history.end(left.blocks) == left.end else None
 
 
 def prints(history: History, betas: str) -> Fingerprints:
@@ -80,10 +117,31 @@ def prints(history: History, betas: str) -> Fingerprints:
     settings = {name: fields[name].derive(_print) for name in SETTINGS if name in fields}
     return Fingerprints(
         [(tool.part.derive(tool_name), tool.digest[:PRINT_BYTES]) for tool in history.tools if tool.positions],
-        b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]]),
-        b"".join([turn.print for turn in history.turns]),
+        system_print(history),
+        turns_print(history),
         settings | {"anthropic-beta": digest(wire.dumps(sorted(betas.split(","))))[:PRINT_BYTES]},
     )
+
+
+def system_print(history: History) -> bytes:
+    return b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]])
+
+
+def turns_print(history: History) -> bytes:
+    return b"".join([turn.print for turn in history.turns])
+
+
+def scope(history: History) -> Scope:
+    fields = history.request.fields
+    tools = digest(history.toolset + fields["model"].derive(_print))
+    names = [name for name in SETTINGS if name in fields and name not in _MAY_KEEP_THE_CACHE]
+    return Scope(tools, digest(tools + b"".join([fields[name].derive(_print) for name in names])))
+
+
+def common(these: bytes, those: bytes) -> int:
+    """How many of the same prints both begin with."""
+    ends = range(PRINT_BYTES, min(len(these), len(those)) + 1, PRINT_BYTES)
+    return bisect_left(ends, True, key=lambda end: these[:end] != those[:end])
 
 
 def split(joined: bytes) -> list[bytes]:
@@ -101,7 +159,15 @@ def likelier(history: History, extended: Trail | None, linked: Trail | None) -> 
         return extended
     before = split(linked.prints.turns)
     now = {turn.print for turn in history.turns}
+    # With another ending, it is a fork beside this call, unless exactly one reply has come since.
+    if before and before[-1] not in now and linked.reply != link(history, _answered_before(history)):
+        return extended
     return linked if 2 * sum(turn in now for turn in before) >= len(before) else extended
+
+
+def _answered_before(history: History) -> int:
+    """How many blocks lie before the end of the reply before the last."""
+    return next((at + 1 for at in reversed(range(history.asked)) if history.blocks[at].role == "assistant"), 0)
 
 
 def _print(part: Part) -> bytes:
