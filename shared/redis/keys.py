@@ -41,13 +41,18 @@ def ledger_witness(name: str) -> str:
 TRAIL = TenantKey("trail")  # By the end of the chain.
 LINK = TenantKey("link")  # From a history's last two blocks to its trail.
 TOOLS = TenantKey("tools")
+TOOL_ORDER = TenantKey("tool-order")  # By the tools' names.
+MENDS = TenantKey("mends")  # By a conversation's first block: what was added to it, by place in the chain.
+SYSTEM = TenantKey("system")  # A system prompt as it first was, by its digest.
 REASONING = TenantKey("reasoning")
 ORIGIN = TenantKey("origin")  # By a reply's id.
 
 # What providers hold, and for how long it is needed.
 HEAD = TenantKey("head")  # Until when a head is warm.
 LEAD = TenantKey("lead")  # A shared prefix that some call is writing.
-SENT = TenantKey("sent")  # A history that a recent one-off call had.
+SIGHTED = TenantKey("sighted")  # A prefix that a recent call had.
+TALLY = TenantKey("tally")  # By head: how many of its prefixes were sent, and how many came back.
+AWAITED = TenantKey("awaited")  # Sorted set of young conversations, by when they count as over.
 WAITING = TenantKey("waiting")  # Sorted set of the gaps that have not ended.
 GAPS = TenantKey("gaps")  # A week's histogram of those that have.
 

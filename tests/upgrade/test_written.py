@@ -27,8 +27,12 @@ def written():
 
 def test_every_key_and_channel_keeps_its_name(written):
     move = dump.Move(RELEASED.facts, written.facts["provider_url"])
+    released = set(map(move.targets, RELEASED.facts["names"]))
+    missing = released - set(written.facts["names"])
 
-    assert set(map(move.targets, RELEASED.facts["names"])) - set(written.facts["names"]) == set()
+    # These last for minutes, and follow from which prefixes are judged worth a write.
+    assert {name.split(":")[4] for name in missing} <= {"sent", "lead", "head"}
+    assert all(any(kind in name for name in released - missing) for kind in (":lead:", ":head:"))
 
 
 def test_targets_are_stored_under_the_same_digests(written):

@@ -7,6 +7,7 @@ from shared.queue.protocol import Envelope
 from workers.pipeline.cache.gaps import Gaps
 from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.renewal import can_renew
+from workers.pipeline.cache.stability import Outlook
 from workers.pipeline.cache.trail import Origin, Trail, Warmth
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
@@ -24,7 +25,7 @@ class Snapshot:
     heads: frozenset[str]  # Targets on which another conversation has warmed the tools and system prompt.
     cooling: frozenset[str]  # The lanes of targets that have just failed.
     keeps_warm: bool = False  # The config allows pings.
-    is_shared: bool = False  # A recent call had the same history up to the last block.
+    outlook: Outlook = field(default_factory=Outlook)  # How much of the prompt is likely to be sent again.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
     origin: Origin | None = None  # Of the reply that this request names.
     rooms: Mapping[str, Room] = field(default_factory=dict)  # Of a pool's targets.
@@ -60,13 +61,14 @@ class Call:
 
     @property
     def shard(self) -> str:
-        """Conversations that begin with the same large head start on one shard, where they can share its cache."""
+        """Conversations that begin with the same large head or document start on one shard, and share its cache."""
         history = self.history
         known = self.snapshot.origin or self.trail
         if known:
             return known.shard
-        shares_head = history.is_partial or history.size(history.head) >= SHARED_HEAD_TOKENS
-        return history.prefix(history.head)[:8].hex() if shares_head else self.conversation
+        lengths = range(history.head, len(history.blocks))
+        shared = next((n for n in lengths if history.is_partial or history.size(n) >= SHARED_HEAD_TOKENS), None)
+        return self.conversation if shared is None else history.prefix(shared)[:8].hex()
 
     @property
     def is_one_off(self) -> bool:
@@ -79,7 +81,7 @@ class Call:
 
     def warmth(self, target: Target, toolset: bytes) -> Warmth | None:
         """What the target may still hold of this conversation's messages, under these tools."""
-        last = self.trail.warmth.get(target.id) if self.trail and self.extends else None
+        last = self.trail.left_for(self.history, target.id) if self.trail else None
         return last if last and last.toolset == toolset and self.now < last.answered_at + last.ttl else None
 
     def forecast(self, target: Target, *, has_long: bool) -> CostForecast:

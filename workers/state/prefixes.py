@@ -39,14 +39,6 @@ class Prefixes:
         until = float(await self._store.ask("GET", _key(keys.HEAD, tenant, target, head)) or 0)
         return until > self._clock() + target.provider.cache_ttl_seconds / 2
 
-    async def was_just_sent(self, tenant: str, history: History, seconds: float) -> bool:
-        """Whether a recent call had this history, its last block aside."""
-        key = keys.SENT(tenant, history.prefix(max(0, len(history.blocks) - 1)).hex())
-        return (
-            float(await self._store.ask("SET", key, self._clock() + seconds, "PX", _ms(seconds), "GET") or 0)
-            > self._clock()
-        )
-
     async def take_turn(self, call: Call, plan: Plan, patience: float, leading: list[str]) -> None:
         """Wait while another call writes a cold prefix of this one. Those that it writes first go into `leading`."""
         deadline = time.monotonic() + patience

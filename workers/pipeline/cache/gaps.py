@@ -8,7 +8,6 @@ from itertools import accumulate
 from workers.pipeline.cache.trail import Ending
 
 BUCKETS_PER_DOUBLING = 8
-DOUBTFUL_WAITS = 3  # Added to those seen, so that the first few do not look like the rule.
 
 
 def bucket(seconds: float) -> int:
@@ -33,11 +32,6 @@ class Waits:
     def silent_for(self, seconds: float) -> int:
         """How many have not come back, though this long has passed."""
         return self._abandoned + len(self._running) - bisect_right(self._running, seconds)
-
-    def beyond(self, seconds: float) -> float:
-        """The share of calls that no call has followed within this time."""
-        silent = self.silent_for(-math.inf)
-        return (self.returns_after(seconds) + silent) / (self.returns + silent + DOUBTFUL_WAITS)
 
 
 Gaps = Mapping[Ending, Waits]

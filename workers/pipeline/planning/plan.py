@@ -12,7 +12,7 @@ from workers.pipeline.cache.trail import Fingerprints, prints
 from workers.pipeline.call import Call
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
-from workers.pipeline.planning import thinking, tools
+from workers.pipeline.planning import thinking, tools, writes
 from workers.pipeline.planning.headers import forwarded_headers, forwarded_query
 from workers.pipeline.target import Target
 from workers.pipeline.translate import dialect_for, translate
@@ -65,13 +65,12 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
     placed = Placed(request)
     if style and not call.envelope.action:
-        through = _worth_writing(call, target, unmarked, options)
         warm = call.warmth(target, source.toolset)
-        is_cold_write = not warm and not call.is_one_off and through == len(unmarked.blocks)
-        long = options.long or _was_long(call, target) or (is_cold_write and forecast.pays_to_write_long())
-        spec = MarkerSpec(
-            style, provider.min_prefix_tokens, long and bool(forecast.long), through, warm.written if warm else None
-        )
+        long = options.long or _was_long(call, target)
+        through, *safer = writes.lengths(call, target, unmarked, restores_tools=options.restore_tools, long=long)
+        is_cold_write = not warm and not call.is_one_off and through > unmarked.head
+        long = bool(forecast.long) and (long or (is_cold_write and forecast.pays_to_write_long()))
+        spec = MarkerSpec(style, provider.min_prefix_tokens, long, through, warm.written if warm else None, safer)
         placed = breakpoints.place(unmarked, spec)
 
     return Plan(
@@ -110,22 +109,6 @@ def _tools_to_restore(call: Call, target: Target) -> bytes | None:
     warm = warmth and warmth.toolset == call.trail.toolset and call.now < warmth.head_used_at + warmth.ttl
     bound = target.provider.binds_thinking and call.history.thinks
     return call.snapshot.tools.get(target.account) if warm or (bound and not call.trail.drops_thinking) else None
-
-
-def _worth_writing(call: Call, target: Target, history: History, options: PlanOptions) -> int:
-    """How many blocks. A write that nothing reads costs more than no write."""
-    if call.trail and call.trail.had_tools and call.history.shape == "no-tools":
-        # The conversation's own cache has other tools, or another `tool_choice`: these messages start a new one.
-        same_cache = options.restore_tools and not target.provider.tool_choice_breaks_cache
-        return len(history.blocks) if same_cache else history.head
-    if not call.is_one_off:
-        return len(history.blocks)
-    forecast = call.forecast(target, has_long=False)
-    waits = call.snapshot.gaps["one-off"]
-    read_again = waits.beyond(0) - waits.beyond(forecast.short)
-    if read_again * (forecast.rates.write - forecast.rates.read) > forecast.rates.write - forecast.rates.input:
-        return len(history.blocks)
-    return max(history.head, len(history.blocks) - 1) if call.snapshot.is_shared else history.head
 
 
 def _has_moved(before: Request, after: Request) -> bool:
