@@ -251,10 +251,9 @@ def test_what_a_target_cannot_take_is_named(dialect, target, messages, fields, n
         sent(dialect, target, messages, **fields)
 
 
-def test_responses_goes_only_to_responses():
+def test_a_client_keeps_its_dialect_where_the_target_speaks_it():
     assert dialect_for(RESPONSES, row("fireworks")) is RESPONSES
-    with pytest.raises(Ineligible, match="responses"):
-        dialect_for(RESPONSES, row("anthropic"))
+    assert dialect_for(RESPONSES, row("anthropic")).name == "messages"
 
 
 def test_state_is_kept_only_where_it_can_matter():

@@ -10,17 +10,20 @@ from dataclasses import dataclass
 
 from shared import sse
 from shared.config.providers import Provider
-from shared.dialects import CHAT, MESSAGES, Dialect
+from shared.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect
 from shared.dialects.errors import Refusal, error_event
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import fit
 from workers.pipeline.translate.chat_to_messages import ChatToMessages
+from workers.pipeline.translate.chat_to_responses import ChatToResponses
 from workers.pipeline.translate.echo import identify, reply_identity
 from workers.pipeline.translate.errors import ReplyFailed, translate_error
 from workers.pipeline.translate.messages_to_chat import MessagesToChat
+from workers.pipeline.translate.responses_to_messages import ResponsesToMessages
 from workers.pipeline.translate.rules import Ineligible, rules_for
 from workers.pipeline.translate.translator import Translator
+from workers.pipeline.translate.two_steps import MessagesToResponses, ResponsesToChat
 
 __all__ = [
     "Ineligible",
@@ -37,6 +40,10 @@ MAX_DROPPED_NAMES = 32
 TRANSLATORS: dict[tuple[Dialect, Dialect], Translator] = {  # By client and target.
     (MESSAGES, CHAT): MessagesToChat(),
     (CHAT, MESSAGES): ChatToMessages(),
+    (RESPONSES, MESSAGES): ResponsesToMessages(),
+    (CHAT, RESPONSES): ChatToResponses(),
+    (MESSAGES, RESPONSES): MessagesToResponses(),
+    (RESPONSES, CHAT): ResponsesToChat(),
 }
 _UNREADABLE = "The provider's reply could not be read."
 
@@ -48,14 +55,8 @@ class Translated:
 
 
 def dialect_for(client: Dialect, provider: Provider) -> Dialect:
-    """The client's own if the provider speaks it, or else the first that it can be translated to."""
-    if client.name in provider.dialects:
-        return client
-    for source, target in TRANSLATORS:
-        if source is client and target.name in provider.dialects:
-            return target
-    spoken = " and ".join(provider.dialects)
-    raise Ineligible(f"it speaks {spoken}, and a {client.name} request cannot be translated to that")
+    """The client's own if the provider speaks it, or else the first that it lists."""
+    return client if client.name in provider.dialects else DIALECTS[next(iter(provider.dialects))]
 
 
 def keeps_state(client: Dialect, provider: Provider) -> bool:
@@ -79,7 +80,7 @@ def translate(request: Request, provider: Provider, model: str, betas: str, kept
 
 
 class Reply:
-    """One reply from a target of the other dialect. `request` is the client's, and `created` the time in seconds."""
+    """One reply from a target of another dialect. `request` is the client's, and `created` the time in seconds."""
 
     def __init__(self, request: Request, provider: Provider, model: str, created: int = 0) -> None:
         self._dialect = request.dialect

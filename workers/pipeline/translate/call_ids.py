@@ -28,7 +28,7 @@ def distinct(call_id: str, taken: set[str]) -> str:
 
 
 def acceptable(call_id: str, rules: Rules) -> str:
-    if rules.client is MESSAGES and rules.target is CHAT:
+    if rules.client is not CHAT and rules.target not in (rules.client, MESSAGES):
         call_id = _SUFFIX.sub("", call_id)
     return call_id if not rules.call_ids or rules.call_ids.fullmatch(call_id) else _alias(call_id, 0, rules)
 

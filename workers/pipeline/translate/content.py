@@ -1,9 +1,14 @@
 """Small conversions of content that more than one pair of dialects needs."""
 
+import re
 from typing import Any
 
 from shared import wire
 from shared.wire import Json
+from workers.pipeline.history.request import Part
+from workers.pipeline.translate.rules import Ineligible, text
+
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 
 
 def reminder(part: Json) -> Json:
@@ -18,3 +23,49 @@ def tool_input(arguments: Any) -> Json:
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {"invalid_arguments": arguments}
+
+
+def as_reminder(message: Part) -> Part:
+    return Part({"role": "user", "content": list(map(reminder, message.value["content"]))})
+
+
+def together(messages: list[Part]) -> Part:
+    """Messages of one role as one."""
+    return messages[0] if len(messages) == 1 else messages[-1].derive(_joined, *messages[:-1])
+
+
+def _joined(last: Part, *earlier: Part) -> Part:
+    return Part(last.value | {"content": [block for part in (*earlier, last) for block in part.value["content"]]})
+
+
+def system_prompt(messages: list[Part]) -> Part:
+    return together(messages).derive(_content)
+
+
+def _content(message: Part) -> Part:
+    return Part(message.value["content"])
+
+
+def messages_block(part: Json) -> Json | None:
+    """A part of a Chat message as a block of Messages, which refuses a blank text."""
+    kind = part["type"]
+    if kind in ("text", "refusal"):
+        return {"type": "text", "text": part[kind]} if text(part[kind]).strip() else None
+    if kind == "image_url":
+        image = part["image_url"]
+        url = text(image if isinstance(image, str) else image["url"])
+        return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
+    if kind == "file":
+        source = _inline(part["file"].get("file_data") or "")
+        if not source or source["media_type"] != "application/pdf":
+            raise Ineligible("holds a file that is not an inline PDF, which Messages cannot express")
+        title = part["file"].get("filename")
+        return {"type": "document", "source": source} | ({"title": title} if title else {})
+    raise Ineligible(f"holds a {kind} part, which Messages cannot express")
+
+
+def _inline(url: str) -> Json | None:
+    if match := _DATA_URL.match(url):
+        media_type = match[1].lower().replace("image/jpg", "image/jpeg")
+        return {"type": "base64", "media_type": media_type, "data": url[match.end() :]}
+    return None

@@ -1,5 +1,6 @@
-"""How a target's reasoning finds its way back: in a thinking block that Kedge signs, or kept in Redis."""
+"""How a target's reasoning finds its way back: in a block or item that Kedge signs, or kept in Redis."""
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from xxhash import xxh3_128_digest
 
 from shared import wire
 from shared.dialects import Dialect
-from shared.wire import Json, objects
+from shared.wire import MALFORMED, Json, objects
 from workers.pipeline.history.request import Part
 from workers.pipeline.translate.call_ids import calls_in
 
@@ -19,6 +20,22 @@ _KEPT_VERSION = 1
 def signature(provider: str, field: str) -> str:
     """Says whose reasoning a thinking block holds, and in which field. It proves nothing, and need not."""
     return f"{SIGNED}{provider}:{field}"
+
+
+def seal(block: Json, provider: str, dialect: Dialect) -> str:
+    """A thinking block and its origin, as the `encrypted_content` that a Responses client echoes untouched."""
+    return SIGNED + base64.urlsafe_b64encode(wire.dumps([provider, dialect.name, block])).decode()
+
+
+def unseal(sealed: Any, provider: str, dialect: Dialect) -> Json | None:
+    """None for reasoning that is not this provider's."""
+    if not (isinstance(sealed, str) and sealed.startswith(SIGNED)):
+        return None
+    try:
+        *origin, block = wire.loads(base64.urlsafe_b64decode(sealed.removeprefix(SIGNED)))
+        return block if origin == [provider, dialect.name] and block["type"] in THINKING else None
+    except MALFORMED:
+        return None
 
 
 def keep(dialect: Dialect, state: Any) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 
 from shared import wire
 from shared.config.providers import Feature, Provider
-from shared.dialects import CHAT, Dialect
+from shared.dialects import MESSAGES, Dialect
 from shared.dialects.errors import Refusal
 from shared.wire import MALFORMED
 
@@ -60,7 +60,7 @@ def rules_for(provider: Provider, client: Dialect, target: Dialect) -> Rules:
         takes_attribution=provider.takes_attribution and client is target,
         takes_cache_control=provider.markers.get(target.name) == "cache_control",
         takes_markers=target.name in provider.markers,
-        takes_system_turns=provider.takes_system_turns and target is CHAT,
+        takes_system_turns=provider.takes_system_turns and target is not MESSAGES,
         call_ids=provider.call_ids.get(target.name),
         foreign_signatures=provider.foreign_signatures,
         foreign_fields=provider.foreign_fields,

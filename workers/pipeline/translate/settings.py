@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from shared.config.providers import Effort, Provider
+from shared.dialects import CHAT
 from shared.dialects.errors import Refusal
 from shared.wire import Json, objects
 from workers.pipeline.history.request import TURNS, Request
@@ -13,10 +14,10 @@ _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh"
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _MAX_STOPS = 4
 _MESSAGES_ONLY = ("mcp_servers", "container", "thread", "compaction")
-_CHAT_ONLY = ("audio", "functions", "web_search_options")
+CHAT_ONLY = ("audio", "functions", "web_search_options")
 
 
-def _given(request: Request, inexpressible: tuple[str, ...], dialect: str) -> Json:
+def given_fields(request: Request, inexpressible: tuple[str, ...], dialect: str) -> Json:
     """The fields still to map. Each is popped as it is mapped, so what remains was dropped."""
     if request.fields.get("messages") is not TURNS or not request.turns:
         raise Refusal(400, "messages must be a list of at least one message.")
@@ -51,7 +52,7 @@ def _nearest(effort: Any, provider: Provider) -> str | None:
 
 
 def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[str]) -> Json:
-    given = _given(request, _MESSAGES_ONLY, "Chat Completions")
+    given = given_fields(request, _MESSAGES_ONLY, "Chat Completions")
     given.pop("system", None)
     fields: Json = {name: given.pop(name) for name in ("temperature", "top_p", "stream") if name in given}
     fields |= rules.marker({"cache_control": request.get("cache_control")})
@@ -68,7 +69,7 @@ def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[s
         if form := output.pop("format", None) or given.pop("output_format", None):
             schema = {"name": "output", "schema": form["schema"], "strict": _is_strict(form["schema"])}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    required = provider.fields_with_tools if request.get("tools") else {}
+    required = provider.fields_with_tools if request.get("tools") and rules.target is CHAT else {}
     with reading("thinking"):
         if "reasoning_effort" not in required and (effort := _nearest(_effort(given, output), provider)):
             fields["reasoning_effort"] = effort
@@ -112,7 +113,7 @@ def _chat_choice(choice: Json, rules: Rules) -> Json:
 
 
 def for_messages(request: Request, provider: Provider, rules: Rules, dropped: list[str]) -> Json:
-    given = _given(request, _CHAT_ONLY, "Messages")
+    given = given_fields(request, CHAT_ONLY, "Messages")
     if given.pop("n", 1) != 1:
         raise Ineligible("n asks for several choices, which Messages cannot express")
     given.pop("stream_options", None)

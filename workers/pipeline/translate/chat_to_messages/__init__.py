@@ -17,7 +17,7 @@ class ChatToMessages:
         return convert(request, turns, rules, kept, dropped).setting(**fields)
 
     def reply(self, request: Request, provider: Provider, model: str, created: int) -> ChatReply:
-        return ChatReply(request, model, created)
+        return ChatReply(request, provider, model, created)
 
     def keeps_state(self, provider: Provider) -> bool:
         return True

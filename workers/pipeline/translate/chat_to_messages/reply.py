@@ -3,11 +3,13 @@
 from collections import defaultdict
 
 from shared import sse, wire
+from shared.config.providers import Provider
 from shared.dialects import MESSAGES
 from shared.wire import Json
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import echo
 from workers.pipeline.translate.errors import ReplyFailed
+from workers.pipeline.translate.usage import Usage
 
 _FINISHES = {
     "tool_use": "tool_calls",
@@ -25,14 +27,14 @@ _SHOWN_AS = {"text": "content", "thinking": "reasoning_content"}
 
 
 class ChatReply:
-    def __init__(self, request: Request, model: str, created: int) -> None:
+    def __init__(self, request: Request, provider: Provider, model: str, created: int) -> None:
         options = request.get("stream_options")
         self._shows_usage = isinstance(options, dict) and bool(options.get("include_usage"))
         self._head: Json = {"id": "", "object": "chat.completion.chunk", "created": created, "model": model}
         self._openings: dict[int, Json] = {}
         self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._calls: dict[int, int] = {}  # A block's index among the calls.
-        self._counts: Json = {}
+        self._usage = Usage(MESSAGES, provider)
         self._finish = "stop"
         self.ended = False
 
@@ -54,10 +56,14 @@ class ChatReply:
         elif kind == "content_block_stop" and not any(self._pieces[index]["partial_json"]):
             deltas = self._show(index, "partial_json", wire.dumps_text(self._openings[index].get("input") or {}))
         elif kind == "message_delta":
-            self._note(payload["delta"].get("stop_reason"), payload.get("usage"))
+            self._note(payload["delta"].get("stop_reason"), payload)
         elif kind == "message_stop":
             self.ended = True
-            usage = [sse.unnamed(self._head | {"choices": [], "usage": self._usage()})] if self._shows_usage else []
+            usage = (
+                [sse.unnamed(self._head | {"choices": [], "usage": self._usage.for_chat()})]
+                if self._shows_usage
+                else []
+            )
             return [self._chunk({}, self._finish), *usage, sse.DONE]
         return list(map(self._chunk, deltas))
 
@@ -68,7 +74,7 @@ class ChatReply:
         self._openings = dict(enumerate(body["content"]))
         self.ended = True
         choice = {"index": 0, "message": self.message(), "finish_reason": self._finish, "logprobs": None}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage()}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage.for_chat()}
 
     def message(self) -> Json:
         content = self._content()
@@ -93,11 +99,11 @@ class ChatReply:
 
     def _begin(self, message: Json) -> None:
         self._head["id"] = f"chatcmpl-{message.get('id', '')}"
-        self._note(message.get("stop_reason"), message.get("usage"))
+        self._note(message.get("stop_reason"), message)
 
-    def _note(self, stop_reason: str | None, usage: Json | None) -> None:
+    def _note(self, stop_reason: str | None, holder: Json) -> None:
+        self._usage.read(holder)
         self._finish = _FINISHES.get(stop_reason or "", self._finish)
-        self._counts |= {name: count for name, count in (usage or {}).items() if isinstance(count, int) and count}
 
     def _open(self, index: int, block: Json) -> list[Json]:
         self._openings[index] = block
@@ -114,16 +120,6 @@ class ChatReply:
 
     def _chunk(self, delta: Json, finish: str | None = None) -> sse.Event:
         return sse.unnamed(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-
-    def _usage(self) -> Json:
-        names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-        fresh, read, written, output = (self._counts.get(name, 0) for name in names)
-        return {
-            "prompt_tokens": fresh + read + written,
-            "completion_tokens": output,
-            "total_tokens": fresh + read + written + output,
-            "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
-        }
 
 
 def _call(block: Json) -> Json:

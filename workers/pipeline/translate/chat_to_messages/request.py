@@ -1,6 +1,5 @@
 """The tools and messages of a Chat Completions request, as Messages."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +8,9 @@ from shared.dialects import MESSAGES
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.translate import echo
-from workers.pipeline.translate.content import reminder, tool_input
+from workers.pipeline.translate.content import as_reminder, messages_block, system_prompt, together, tool_input
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 _MESSAGE_KEYS = {"role", "content", "tool_calls", "tool_call_id", "refusal", "cache_control", "reasoning_content"}
 
@@ -36,19 +34,19 @@ def convert(
                 results.append(message)
                 continue
             if results:
-                messages.append(_together(results))
+                messages.append(together(results))
                 results = []
             if role != "system":
                 messages.append(message)
             elif messages:
                 # Where Messages allows a system turn depends on what follows it, which is not known yet.
-                messages.append(message.derive(_reminder))
+                messages.append(message.derive(as_reminder))
             else:
                 system.append(message)
     except (Ineligible, *MALFORMED) as fault:
         raise located(fault, f"messages[{index}]") from None
     if results:
-        messages.append(_together(results))
+        messages.append(together(results))
     if not messages:
         raise Ineligible("messages holds no user turn, which Messages requires")
     fields = {"model": TURNS}  # Only to keep the place of `model`, which is set later.
@@ -56,24 +54,8 @@ def convert(
         fields["tools"], left_out = request.fields["tools"].derive(_tools, rules)
         dropped += left_out
     if system:
-        fields["system"] = system[-1].derive(_system, *system[:-1])
+        fields["system"] = system_prompt(system)
     return Request(MESSAGES, fields | {"messages": TURNS}, tuple(messages))
-
-
-def _together(results: list[Part]) -> Part:
-    return results[0] if len(results) == 1 else results[-1].derive(_joined, *results[:-1])
-
-
-def _joined(last: Part, *earlier: Part) -> Part:
-    return Part({"role": "user", "content": [block for part in (*earlier, last) for block in part.value["content"]]})
-
-
-def _system(last: Part, *earlier: Part) -> Part:
-    return Part(_joined(last, *earlier).value["content"])
-
-
-def _reminder(message: Part) -> Part:
-    return Part({"role": "user", "content": list(map(reminder, message.value["content"]))})
 
 
 def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
@@ -106,7 +88,7 @@ def _turn(turn: Part, rules: Rules, state: str | None) -> tuple[str, Part | None
     if not (role := _ROLES.get(message["role"])):
         raise TypeError
     parts = blocks(message.get("content") or message.get("refusal") or None)
-    content = [block | rules.marker(part) for part in parts if (block := _block(part))]
+    content = [block | rules.marker(part) for part in parts if (block := messages_block(part))]
     if role == "assistant":
         content += [_call(call) | rules.marker(call) for call in message.get("tool_calls") or ()]
     elif role == "tool":
@@ -155,27 +137,3 @@ def _with_thinking(content: list[Json], layout: list[Any]) -> list[Json]:
         if piece.strip():
             restored.append(({"type": "text"} if said.strip() else texts[0]) | {"text": piece})
     return restored
-
-
-def _block(part: Json) -> Json | None:
-    kind = part["type"]
-    if kind in ("text", "refusal"):
-        return {"type": "text", "text": part[kind]} if text(part[kind]).strip() else None
-    if kind == "image_url":
-        image = part["image_url"]
-        url = text(image if isinstance(image, str) else image["url"])
-        return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
-    if kind == "file":
-        source = _inline(part["file"].get("file_data") or "")
-        if not source or source["media_type"] != "application/pdf":
-            raise Ineligible("holds a file that is not an inline PDF, which Messages cannot express")
-        title = part["file"].get("filename")
-        return {"type": "document", "source": source} | ({"title": title} if title else {})
-    raise Ineligible(f"holds a {kind} part, which Messages cannot express")
-
-
-def _inline(url: str) -> Json | None:
-    if match := _DATA_URL.match(url):
-        media_type = match[1].lower().replace("image/jpg", "image/jpeg")
-        return {"type": "base64", "media_type": media_type, "data": url[match.end() :]}
-    return None

@@ -13,11 +13,11 @@ from shared.config.providers import Provider
 from shared.dialects import CHAT
 from shared.wire import Json, objects
 from workers.pipeline.history.request import Request
-from workers.pipeline.reply.reader import ReplyReader
 from workers.pipeline.translate import call_ids, echo
 from workers.pipeline.translate.content import tool_input
 from workers.pipeline.translate.errors import ReplyFailed
 from workers.pipeline.translate.rules import blocks, text
+from workers.pipeline.translate.usage import Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOPS = {"length": "max_tokens", "content_filter": "refusal"}
@@ -58,12 +58,16 @@ class _Block:
         return call_id in ("", self.source) and not (function.get("arguments") and self.is_whole())
 
 
+def shows_thinking(request: Request) -> bool:
+    thinking = request.get("thinking")
+    return isinstance(thinking, dict) and thinking.get("type") != "disabled"
+
+
 class MessagesReply:
     def __init__(self, request: Request, provider: Provider, model: str) -> None:
         self._request = request
         self._provider = provider
-        thinking = request.get("thinking")
-        self._shows_thinking = isinstance(thinking, dict) and thinking.get("type") != "disabled"
+        self._shows_thinking = shows_thinking(request)
         self._head: Json = {"id": "", "type": "message", "role": "assistant", "model": model}
         self._blocks: list[_Block] = []
         self._calls: dict[Any, _Block] = {}
@@ -72,7 +76,7 @@ class MessagesReply:
         self._taken: set[str] | None = None
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
-        self._reading = ReplyReader(CHAT, provider)
+        self._usage = Usage(CHAT, provider)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -83,11 +87,19 @@ class MessagesReply:
             self._read(wire.loads(event.data), "delta")
         events = []
         if not started:
-            empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": self._usage()}
+            empty: Json = {
+                "content": [],
+                "stop_reason": None,
+                "stop_sequence": None,
+                "usage": self._usage.for_messages(),
+            }
             events.append({"type": "message_start", "message": self._head | empty})
         events += self._advance()
         if self.ended:
-            events += [{"type": "message_delta", "delta": self._stop, "usage": self._usage()}, {"type": "message_stop"}]
+            events += [
+                {"type": "message_delta", "delta": self._stop, "usage": self._usage.for_messages()},
+                {"type": "message_stop"},
+            ]
         return list(map(sse.named, events))
 
     def whole(self, body: Json) -> Json:
@@ -95,7 +107,7 @@ class MessagesReply:
         if not body["choices"]:
             raise ValueError
         self._end()
-        return self.message() | self._stop | {"usage": self._usage()}
+        return self.message() | self._stop | {"usage": self._usage.for_messages()}
 
     def message(self) -> Json:
         content = []
@@ -114,15 +126,6 @@ class MessagesReply:
         echoed = {str(index): call.echoed for index, call in enumerate(calls) if call.echoed}
         return echo.keep(CHAT, {"turn": turn, "calls": echoed}) if turn or echoed else None
 
-    def _usage(self) -> Json:
-        tokens = self._reading.tokens(long=False)
-        return {
-            "input_tokens": tokens.input,
-            "cache_read_input_tokens": tokens.cache_read,
-            "cache_creation_input_tokens": tokens.cache_write,
-            "output_tokens": tokens.output,
-        }
-
     def _signature(self, block: _Block) -> str:
         return echo.signature(self._provider.name, block.source)
 
@@ -132,7 +135,7 @@ class MessagesReply:
         if not self._head["id"]:
             self._head["id"] = f"msg_{xxh3_64_hexdigest(wire.dumps([chunk, len(self._request.turns)]))}"
         if chunk.get("usage"):
-            self._reading.whole(chunk)
+            self._usage.read(chunk)
         for choice in (chunk.get("choices") or ())[:1]:
             self._read_delta(choice.get(key) or {}, whole=key == "message")
             finish = choice.get("finish_reason")

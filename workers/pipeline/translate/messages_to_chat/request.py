@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from shared import wire
-from shared.dialects import CHAT
+from shared.dialects import CHAT, RESPONSES
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.translate import echo, fit
@@ -25,7 +25,7 @@ def convert(
     if system := request.fields.get("system"):
         with reading("system"):
             messages += system.derive(_system, rules)
-    states = echo.states(kept, CHAT)
+    states = echo.states(kept, rules.target)
     held: tuple[Part, ...] = ()  # Nothing may come between calls and their results, which can span turns.
     calling = False
     try:
@@ -56,14 +56,15 @@ def convert(
 def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
     fit.refuse_server_tools(tools.value)
     converted = []
+    taken = _TOOL_KEYS | {"strict"} if rules.target is RESPONSES else _TOOL_KEYS
     with reading("tools"):
         for tool in tools.value:
             function = {"name": text(tool["name"]), "description": tool.get("description") or ""}
             function["parameters"] = tool["input_schema"]
+            if tool.get("strict") and "strict" in taken:
+                function["strict"] = True
             converted.append({"type": "function", "function": function} | rules.marker(tool))
-    return Part(converted), tuple(
-        {f"tools.{key}" for tool in tools.value for key in tool.keys() - _TOOL_KEYS if tool[key]}
-    )
+    return Part(converted), tuple({f"tools.{key}" for tool in tools.value for key in tool.keys() - taken if tool[key]})
 
 
 def _system(system: Part, rules: Rules) -> tuple[Part, ...]:
@@ -123,17 +124,18 @@ def _joined(first: Part, rest: tuple[Part, ...], rules: Rules) -> Part:
 
 
 def _result(block: Json, rules: Rules) -> tuple[Json, list[Json]]:
-    """A tool message holds only text, so its media follow in a user's."""
+    """A tool message holds only text, so its media follow in a user's, unless it is on its way to Responses."""
     call_id = text(block["tool_use_id"])
     parts = _parts(blocks(block.get("content")), rules)
-    said = [part for part in parts if part["type"] == "text"]
-    media = [part for part in parts if part["type"] != "text"]
+    media = [] if rules.target is RESPONSES else [part for part in parts if part["type"] != "text"]
+    said = [part for part in parts if part["type"] == "text" or not media]
     if media:
         said.append(_text("The attachments follow in the next user message."))
         media.insert(0, _text(f"Attachments from tool call {call_id}:"))
     said = said or [_text("(empty)")]
     if block.get("is_error") or block.get("status") == "failed":
-        said[0] |= {"text": f"Error: {said[0]['text']}"}
+        first = said[0]
+        said[:1] = [first | {"text": f"Error: {first['text']}"}] if "text" in first else [_text("Error:"), first]
     (media or said)[-1] |= rules.marker(block)
     return {"role": "tool", "tool_call_id": call_id, "content": _content(said, rules)}, media
 
@@ -181,6 +183,8 @@ def _document(block: Json, rules: Rules) -> Iterator[Json]:
         yield _text(source["data"])
     elif source["type"] == "content":
         yield from _parts(blocks(source["content"]), rules)
+    elif source["type"] == "url" and rules.target is RESPONSES:
+        yield {"type": "file", "file": {"file_url": source["url"]}}
     else:
         yield {"type": "file", "file": {"filename": "document.pdf", "file_data": _url(source, "base64")}}
 

@@ -1,0 +1,25 @@
+"""A Chat client on a Responses target."""
+
+from shared.config.providers import Provider
+from workers.pipeline.history.request import Request
+from workers.pipeline.translate.chat_to_responses.reply import ChunkReply
+from workers.pipeline.translate.chat_to_responses.request import convert
+from workers.pipeline.translate.chat_to_responses.settings import for_responses
+from workers.pipeline.translate.rules import Rules
+from workers.pipeline.translate.translator import Kept, Turns
+
+
+class ChatToResponses:
+    def request(
+        self, request: Request, turns: Turns, provider: Provider, rules: Rules, kept: Kept, dropped: list[str]
+    ) -> Request:
+        fields = for_responses(request, provider, dropped)
+        return convert(request, turns, kept, dropped).setting(**fields)
+
+    def reply(self, request: Request, provider: Provider, model: str, created: int) -> ChunkReply:
+        options = request.get("stream_options")
+        shows_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        return ChunkReply(provider, model, created, shows_usage=shows_usage)
+
+    def keeps_state(self, provider: Provider) -> bool:
+        return True

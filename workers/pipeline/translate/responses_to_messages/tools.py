@@ -1,0 +1,112 @@
+"""The tools of a Responses request, wherever it declares them, as one flat list of functions."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from shared import wire
+from shared.wire import Json, objects
+from workers.pipeline.history.request import Part, Request
+from workers.pipeline.translate.rules import Ineligible, reading, text
+
+TEXT_PARAMETER = "input"  # The one parameter of a custom tool.
+SEARCH = "tool_search"
+DECLARING_ITEMS = ("additional_tools", "configuration_update")
+_DEFAULT_NAMESPACE = "functions"
+_LONGEST_STEM = 55  # With its digest, a name has at most 64 characters.
+_TEXT_SCHEMA = {
+    "type": "object",
+    "properties": {TEXT_PARAMETER: {"type": "string", "description": "The tool's whole input, as raw text."}},
+    "required": [TEXT_PARAMETER],
+}
+
+
+class Declared(NamedTuple):
+    """A tool as its client knows it."""
+
+    kind: str
+    name: str
+    namespace: str | None = None
+
+
+class Offer(NamedTuple):
+    tools: Part | None  # In the form of Messages.
+    declared: dict[str, Declared]  # By flat name.
+    dropped: tuple[str, ...]
+
+
+def flat_name(namespace: str | None, name: str) -> str:
+    """It depends on nothing else, since a compaction has no tool list. The digest tells `a__b`.`c` from `a`.`b__c`."""
+    if not namespace or namespace == _DEFAULT_NAMESPACE:
+        return text(name)
+    stem = re.sub(r"[^\w-]", "_", f"{namespace}__{text(name)}", flags=re.ASCII)
+    return f"{stem[-_LONGEST_STEM:]}_{xxh3_64_hexdigest(wire.dumps([namespace, name]))[:8]}"
+
+
+def offer(request: Request) -> Offer:
+    lists = [request.fields["tools"]] if request.get("tools") else []
+    lists += filter(None, [item.derive(_declared_in) for item in request.turns])
+    return lists[-1].derive(_offer, *lists[:-1]) if lists else Offer(None, {}, ())
+
+
+def _declared_in(part: Part) -> Part | None:
+    item = part.value
+    if not isinstance(item, dict) or item.get("type") not in (*DECLARING_ITEMS, "tool_search_output"):
+        return None
+    tools = item.get("tools")
+    if isinstance(tools, dict):
+        tools = objects(tools.get("add")) + objects(tools.get("replace"))
+    return Part(tools) if tools else None
+
+
+def _offer(last: Part, *earlier: Part) -> Offer:
+    """A tool that is declared again keeps its place."""
+    functions: dict[str, Json] = {}
+    declared: dict[str, Declared] = {}
+    dropped = set()
+    with reading("tools"):
+        for namespace, tool in _flattened([tool for part in (*earlier, last) for tool in part.value]):
+            kind = tool["type"]
+            # Codex always offers a search of the web. A search for tools is needless where all are on offer.
+            if kind.startswith("web_search") or (kind == SEARCH and tool.get("execution") != "client"):
+                dropped.add(f"tools.{kind}")
+                continue
+            if kind not in ("function", "custom", SEARCH):
+                raise Ineligible(f"holds a {kind} tool, which only a provider that speaks Responses can run")
+            known = Declared(kind, SEARCH if kind == SEARCH else tool["name"], namespace)
+            name = flat_name(namespace, known.name)
+            declared[name] = known
+            functions[name] = {"name": name} | _function(tool)
+            if tool.get("strict"):
+                dropped.add("tools.strict")
+    return Offer(Part(list(functions.values())) if functions else None, declared, tuple(dropped))
+
+
+def _flattened(tools: list[Json]) -> Iterator[tuple[str | None, Json]]:
+    for tool in tools:
+        if tool["type"] != "namespace":
+            yield None, tool
+            continue
+        members = list(tool["tools"])
+        if members and tool.get("description"):  # Said once, since it can be long.
+            preface = f"About the {tool['name']} tools: {tool['description']}"
+            members[0] = members[0] | {"description": _paragraphs(preface, members[0].get("description"))}
+        yield from ((tool["name"], member) for member in members)
+
+
+def _function(tool: Json) -> Json:
+    description = tool.get("description")
+    schema = {"type": "object", **(tool.get("parameters") or {"properties": {}})}
+    if tool["type"] == "custom":
+        form = tool.get("format") or {}
+        schema = _TEXT_SCHEMA
+        if form.get("definition"):
+            rule = f"`{TEXT_PARAMETER}` must follow this {form.get('syntax', '')} grammar:\n{form['definition']}"
+            description = _paragraphs(description, rule)
+    return ({"description": description} if description else {}) | {"input_schema": schema}
+
+
+def _paragraphs(*texts: str | None) -> str:
+    return "\n\n".join(filter(None, texts))

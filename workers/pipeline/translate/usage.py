@@ -1,0 +1,55 @@
+"""A reply's token counts, as each dialect reports them."""
+
+from shared.config.providers import Provider
+from shared.dialects import Dialect
+from shared.wire import Json
+from workers.pipeline.reply.reader import ReplyReader
+
+_REASONING_COUNTS = (
+    ("output_tokens_details", "thinking_tokens"),
+    ("output_tokens_details", "reasoning_tokens"),
+    ("completion_tokens_details", "reasoning_tokens"),
+)
+
+
+class Usage:
+    def __init__(self, dialect: Dialect, provider: Provider) -> None:
+        self._reader = ReplyReader(dialect, provider)
+        self._reasoning = 0
+
+    def read(self, holder: Json) -> None:
+        """Take in the `usage` of a reply or an event."""
+        self._reader.whole(holder)
+        for details, name in _REASONING_COUNTS:
+            count = ((holder.get("usage") or {}).get(details) or {}).get(name)
+            self._reasoning = count if isinstance(count, int) else self._reasoning
+
+    def for_messages(self) -> Json:
+        tokens = self._reader.tokens(long=False)
+        counts: Json = {
+            "input_tokens": tokens.input,
+            "cache_read_input_tokens": tokens.cache_read,
+            "cache_creation_input_tokens": tokens.cache_write,
+            "output_tokens": tokens.output,
+        }
+        return counts | {"output_tokens_details": {"thinking_tokens": self._reasoning}} if self._reasoning else counts
+
+    def for_chat(self) -> Json:
+        counts = self._for_openai("prompt_tokens", "completion_tokens")
+        if not self._reasoning:
+            del counts["completion_tokens_details"]
+        return counts
+
+    def for_responses(self) -> Json:
+        """Codex repeats a call whose usage lacks any of these."""
+        return self._for_openai("input_tokens", "output_tokens")
+
+    def _for_openai(self, sent: str, received: str) -> Json:
+        tokens = self._reader.tokens(long=False)
+        return {
+            sent: tokens.prompt,
+            received: tokens.output,
+            "total_tokens": tokens.prompt + tokens.output,
+            f"{sent}_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
+            f"{received}_details": {"reasoning_tokens": self._reasoning},
+        }
