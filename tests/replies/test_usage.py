@@ -37,6 +37,14 @@ def test_usage_is_read_as_it_is_billed(dialect, usages, tokens):
     assert usage.tokens(long=False) == tokens
 
 
+def test_claudes_thinking_is_a_part_of_its_output():
+    usage = Usage(MESSAGES, PROVIDER)
+
+    usage.read({"usage": ZEROS | {"output_tokens_details": {"thinking_tokens": 3}}})
+
+    assert (usage.reasoning, usage.tokens(long=False).output) == (3, 5)
+
+
 @pytest.mark.parametrize(
     ("status", "words"),
     [

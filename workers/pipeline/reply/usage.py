@@ -12,7 +12,11 @@ _LONG_WRITES = (
     "usage.cache_creation.ephemeral_1h_input_tokens",
     "usage.input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
 )
-_REASONING = ("usage.output_tokens_details.reasoning_tokens", "usage.completion_tokens_details.reasoning_tokens")
+_REASONING = (
+    "usage.output_tokens_details.thinking_tokens",
+    "usage.output_tokens_details.reasoning_tokens",
+    "usage.completion_tokens_details.reasoning_tokens",
+)
 
 
 class Advice(NamedTuple):
