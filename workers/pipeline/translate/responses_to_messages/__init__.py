@@ -3,11 +3,11 @@
 from shared.config.providers import Provider
 from shared.dialects import CHAT
 from workers.pipeline.history.request import TURNS, Request
-from workers.pipeline.translate import settings
 from workers.pipeline.translate.responses_to_messages.reply import ResponsesReply
 from workers.pipeline.translate.responses_to_messages.request import convert
 from workers.pipeline.translate.responses_to_messages.settings import as_chat
 from workers.pipeline.translate.rules import Rules
+from workers.pipeline.translate.settings import for_messages
 from workers.pipeline.translate.translator import Kept, Turns
 
 
@@ -19,7 +19,7 @@ class ResponsesToMessages:
         tools = converted.fields.get("tools")
         chat = Request(CHAT, {"messages": TURNS}, converted.turns)
         chat = chat.setting(tools=tools, **as_chat(request, dropped, has_tools=bool(tools)))
-        return converted.setting(**settings.for_messages(chat, provider, rules, dropped))
+        return converted.setting(**for_messages(chat, provider, rules, dropped))
 
     def reply(self, request: Request, provider: Provider, model: str, created: int) -> ResponsesReply:
         return ResponsesReply(request, provider, model, created)
