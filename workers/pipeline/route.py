@@ -9,6 +9,7 @@ from workers.pipeline.call import Call
 from workers.pipeline.history.request import Part
 from workers.pipeline.spread import spread
 from workers.pipeline.target import Room, Target
+from workers.pipeline.translate.echo import SIGNED
 
 FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.
 USUAL_OUTPUT_TOKENS = 300
@@ -25,13 +26,12 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
         return [Candidate(targets[0], "only-target")]
     known = call.snapshot.origin or call.trail
     last = known.target if known else None
-    if names_held_state(call):
+    native = [target for target in targets if call.envelope.dialect.name in target.provider.dialects]
+    # Where the last call went elsewhere the user has switched models, and none of these holds the state.
+    may_hold = any(target.id == last for target in native) if last else bool(native)
+    if may_hold and names_held_state(call):
         # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
-        dialect = call.envelope.dialect
-        holder = min(
-            targets,
-            key=lambda t: (dialect.name not in t.provider.dialects, t.id != last, t.id not in call.snapshot.heads),
-        )
+        holder = min(native, key=lambda t: (t.id != last, t.id not in call.snapshot.heads))
         lanes = [target for target in targets if target.id == holder.id]
         lanes.sort(key=lambda target: target.lane in call.snapshot.cooling)
         return [Candidate(target, "provider-state") for target in lanes]
@@ -124,7 +124,9 @@ def _names_state(part: Part) -> bool:
             return False
         held = any(value.get(name) for name in ("file_id", "vector_store_ids", "container"))
         held = held or value.get("type") in ("item_reference", "compaction")
-        held = held or (value.get("type") == "reasoning" and bool(value.get("encrypted_content") or value.get("id")))
+        if value.get("type") == "reasoning":  # What Kedge has carried through the client is held nowhere.
+            sealed = str(value.get("encrypted_content") or value.get("id") or "")
+            return bool(sealed) and not sealed.startswith(SIGNED)
         return held or any(names(value.get(name)) for name in ("content", "output", "source", "file"))
 
     return names(part.value)

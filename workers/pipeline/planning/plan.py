@@ -15,7 +15,7 @@ from workers.pipeline.history.request import Request
 from workers.pipeline.planning import thinking, tools, writes
 from workers.pipeline.planning.headers import forwarded_headers, forwarded_query
 from workers.pipeline.target import Target
-from workers.pipeline.translate import dialect_for, translate
+from workers.pipeline.translate import Ineligible, dialect_for, translate
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     """Raises `Ineligible` if the target cannot express the request."""
     provider = target.provider
     dialect = dialect_for(call.envelope.dialect, provider)
+    if call.envelope.action == "compact" and dialect is not RESPONSES:
+        raise Ineligible("/responses/compact needs a provider that speaks Responses")
     style = provider.markers.get(dialect.name)
     forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
     betas = call.betas if dialect is call.envelope.dialect else ""
