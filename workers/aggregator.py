@@ -191,5 +191,7 @@ async def _database(process: role.Process) -> AsyncIterator[None]:
     store = process.store
     with contextlib.closing(Database(url)) as database:
         keeper = Keeper(store, database, process.config.usage)
-        async with role.background(keeper.run(), remote.serve(Sources(store.client, database), process.config.usage)):
+        async with role.background(
+            keeper.run(), remote.serve(Sources(store.client, process.keys, database), process.config.usage)
+        ):
             yield

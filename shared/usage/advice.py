@@ -27,22 +27,26 @@ async def advice(query: Query, sources: Sources) -> Report:
     if not query.filters.keys().isdisjoint(("conversation", "hour")):
         raise Refusal(400, "Advice is kept by day and session: leave out the filters on hour and conversation.")
     findings = await sources.needed_database().findings(query.selection(query.period), WHOM)
-    habitual = defaultdict(list)
+    habitual: dict[tuple[str, tuple[str, ...]], list[Finding]] = defaultdict(list)
     for finding in findings:
         if finding.kind == habits.KEEP_WARM_OFF:  # One setting holds for all, so its losses count against its gains.
             habitual[finding.kind, ()].append(finding)
         elif finding.kind in habits.HABITS:
             habitual[finding.kind, finding.whom].append(finding)
-    rows = [_row(kind, whom, found, query) for (kind, whom), found in habitual.items()]
+    rows = [
+        _row(kind, query.filters | dict(zip(WHOM, whom, strict=False)), found, sources)
+        for (kind, whom), found in habitual.items()
+    ]
     rows = sorted((row for row in rows if row["savings_usd"] > 0), key=lambda row: row["savings_usd"], reverse=True)
     return Report(COLUMNS, rows[:limit], {"cut": len(rows[limit:])})
 
 
-def _row(kind: str, whom: tuple[str, ...], found: list[Finding], query: Query) -> Row:
+def _row(kind: str, filters: dict[str, str], found: list[Finding], sources: Sources) -> Row:
     habit = habits.HABITS[kind]
-    filters = query.filters | dict(zip(WHOM, whom, strict=False))
-    named = [f"{name.removeprefix(fields.TAG)} {value}" for name, value in filters.items() if value != fields.NOT_SET]
-    who = ", ".join(named) or "everyone"
+    names = {name.removeprefix(fields.TAG): value for name, value in filters.items() if value != fields.NOT_SET}
+    if "key" in names:
+        names["key"] = sources.key_name(names["key"]) or names["key"]
+    who = ", ".join(f"{name} {value}" for name, value in names.items()) or "everyone"
     seen = habits.sentence(kind, max(found, key=lambda finding: finding.nanos).detail)
     requests = sum(finding.requests for finding in found)
     return {

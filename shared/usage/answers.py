@@ -31,7 +31,7 @@ async def answer(query: Query, sources: Sources, *, has_database: bool) -> Answe
     if query.format == "csv":
         saved_as = {"content-disposition": f'attachment; filename="{_file_name(query)}"'}
         return Answer(export.as_csv(report.columns, report.rows).encode(), "text/csv; charset=utf-8", saved_as)
-    about = {
+    about: dict[str, Any] = {
         "timezone": str(query.settings.timezone),
         "retained_from": query.kept.first,
         "tenant": query.filters.get("tenant"),

@@ -8,6 +8,7 @@ from shared.usage import layout
 
 TAG = "tag:"
 NAMES = (*layout.GROUPS, "key", "session")
+CHOICES = f"{', '.join(NAMES)} or {TAG}NAME"
 TIMES = ("day", "hour")
 NOT_SET = "(none)"  # The value of a key, session or tag that a call did not have.
 NO_MISS = "none"

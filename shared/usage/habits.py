@@ -19,7 +19,7 @@ HABITS = {
     "system-changed": Habit(
         "The system prompt changed in mid-conversation",
         "Move what changes, such as a clock, from the system prompt to the end of the newest message. "
-        "If it is a few lines and the client is not yours, let Kedge move them with `cache.mend = true`.",
+        "If it is a few lines and the client is not yours, set `mend = true` under `[cache]` in Kedge's config.",
         "cache.mend = true",
         is_priced=True,
     ),
@@ -44,13 +44,13 @@ HABITS = {
         is_priced=True,
     ),
     KEEP_WARM_OFF: Habit(
-        "The cache expired during a pause that renewing it would have bridged",
-        "Add `cache.keep_warm = true` to Kedge's config. The saving is what is left after paying for the renewals.",
+        "Pauses were paid for with rewrites or the long cache lifetime, where renewing the cache costs less",
+        "Set `keep_warm = true` under `[cache]` in Kedge's config. The saving is net of the renewals.",
         "cache.keep_warm = true",
     ),
     "expired": Habit(
         "The cache expired before the next call came",
-        "Where pauses like this are common, `cache.keep_warm = true` renews the cache while that pays.",
+        "Where pauses like this are common, `keep_warm = true` under `[cache]` renews the cache while that pays.",
     ),
     "rerouted": Habit(
         "The call went to another target, which did not have the conversation in its cache",

@@ -16,7 +16,6 @@ from shared.usage.periods import Period
 MOST_FILTERS = 16
 MOST_ROWS = 1000
 MOST_CSV_ROWS = 10_000
-FIELD_CHOICES = f"{', '.join(fields.NAMES)} or {fields.TAG}NAME"
 
 
 class Route(NamedTuple):
@@ -87,7 +86,7 @@ class Query:
             return ["shape"] if self.route == "summary" else []
         groups = [name.strip() for name in self._given["group_by"].split(",")]
         if len(groups) > 2 or len(set(groups)) < len(groups) or not all(map(fields.is_field, groups)):
-            raise Refusal(400, f"group_by: choose one of {FIELD_CHOICES}, or two of them with a comma between.")
+            raise Refusal(400, f"group_by: choose one of {fields.CHOICES}, or two of them with a comma between.")
         return groups
 
 
@@ -97,7 +96,7 @@ def _checked(question: Question) -> dict[str, str]:
     for name, value in question.parameters:
         if name not in known and not fields.is_field(name):
             raise Refusal(
-                400, f"Unknown parameter {name[:50]!r}: use {', '.join(known)}, or filter by {FIELD_CHOICES}."
+                400, f"Unknown parameter {name[:50]!r}: use {', '.join(known)}, or filter by {fields.CHOICES}."
             )
         if name in given:
             raise Refusal(400, f"{name}: give it once.")

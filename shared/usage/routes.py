@@ -26,7 +26,7 @@ async def _handle(process: Process, route: str, request: web.Request) -> web.Res
     query = Query(question, settings)
     has_database = settings.database is not None
     answer = await remote.ask(redis, question, is_expected=has_database)
-    answer = answer or await answers.answer(query, Sources(redis), has_database=has_database)
+    answer = answer or await answers.answer(query, Sources(redis, process.keys), has_database=has_database)
     return web.Response(body=answer.body, headers=HEADERS | answer.headers | {"content-type": answer.content_type})
 
 

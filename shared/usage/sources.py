@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from redis.asyncio import Redis
 
 from shared.dialects.errors import Refusal
+from shared.server.client_keys import ClientKeys
 from shared.usage.totals import Row
 
 if TYPE_CHECKING:  # An edge must not pay for the SQL library.
@@ -23,7 +24,12 @@ class NeedsDatabase(Exception):
 @dataclass(frozen=True)
 class Sources:
     redis: Redis
+    keys: ClientKeys
     database: "Database | None" = None
+
+    def key_name(self, key_id: str) -> str | None:
+        key = self.keys.by_id(key_id)
+        return key.name if key and key.name else None
 
     def needed_database(self) -> "Database":
         if not self.database:

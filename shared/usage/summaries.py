@@ -30,7 +30,7 @@ async def summary(query: Query, sources: Sources) -> Report:
     table = await _table(sources, selection, groups, limit)
     table = totals.fold(table, totals.dearest_first(table)[:limit])
     total = totals.as_row(totals.add([*table.values()]))
-    columns = [*(groups if len(groups) > 1 else ["key"]), *(["tenant"] if _names_tenant(groups) else []), *FIGURES]
+    columns = [*_name_columns(groups), *FIGURES]
     previous: dict[str, Row | None] = {}
     if query.compared:
         earlier = await _earlier(query, sources, query.compared, limit)
@@ -38,7 +38,7 @@ async def summary(query: Query, sources: Sources) -> Report:
         table, previous = _paired(table, earlier, limit)
         columns += [f"previous_{name}" for name in FIGURES]
     rows = [
-        _names(key, groups) | totals.as_row(table[key]) | ({"previous": previous[key]} if previous else {})
+        _names(key, groups, sources) | totals.as_row(table[key]) | ({"previous": previous[key]} if previous else {})
         for key in _in_order(table, groups)
     ]
     about = {"group_by": ",".join(groups), "total": total} | await _gaps(sources, selection, groups)
@@ -139,19 +139,22 @@ def _values(key: str, groups: list[str]) -> list[str]:
     return [OTHER] * len(groups) if key == OTHER else key.split(JOINT, len(groups) - 1)
 
 
-def _names_tenant(groups: list[str]) -> bool:
-    return "conversation" in groups and "tenant" not in groups
+def _name_columns(groups: list[str]) -> list[str]:
+    tenant = ["tenant"] if "conversation" in groups and "tenant" not in groups else []
+    key_name = ["key_name"] if "key" in groups else []
+    return [*(groups if len(groups) > 1 else ["key"]), *tenant, *key_name]
 
 
-def _names(key: str, groups: list[str]) -> Row:
-    values = _values(key, groups)
-    owner = {}
-    if "conversation" in groups:
-        index = groups.index("conversation")
-        tenant, colon, name = values[index].partition(":")
-        values[index] = name if colon else values[index]
-        owner = {"tenant": tenant if colon else None}
-    return {"key": values if len(groups) > 1 else values[0]} | owner
+def _names(key: str, groups: list[str], sources: Sources) -> Row:
+    values = dict(zip(groups, _values(key, groups), strict=True))
+    more = {}
+    if "key" in values:
+        more["key_name"] = sources.key_name(values["key"])
+    if "conversation" in values:
+        tenant, colon, name = values["conversation"].partition(":")
+        values["conversation"] = name if colon else tenant
+        more["tenant"] = tenant if colon else None
+    return {"key": list(values.values()) if len(groups) > 1 else values[groups[0]]} | more
 
 
 def _flat(row: Row, groups: list[str]) -> Row:

@@ -113,7 +113,7 @@ async def open_site(url, **config):
         if config.usage.database:
             site.database = stack.enter_context(contextlib.closing(Database(config.usage.database)))
             await stack.enter_async_context(
-                background(remote.serve(Sources(store.client, site.database), config.usage))
+                background(remote.serve(Sources(store.client, process.keys, site.database), config.usage))
             )
         yield site
     await store.close()

@@ -1,16 +1,19 @@
 import asyncio
 import json
 import re
+import time
 
 from click.testing import CliRunner
 
+from kedge.advice import advice
 from kedge.usage import usage
+from shared.usage.record import Miss
 from tests.fleet import free_port
-from tests.usage.conftest import record
+from tests.usage.conftest import DAY, record
 
 
-async def run(*arguments, **env):
-    return await asyncio.to_thread(CliRunner().invoke, usage, arguments, env=env)
+async def run(*arguments, command=usage, **env):
+    return await asyncio.to_thread(CliRunner().invoke, command, arguments, env=env)
 
 
 async def test_the_table_shows_each_row_and_the_total(site):
@@ -54,7 +57,7 @@ async def test_the_key_and_address_come_from_the_environment(team):
 
 
 async def test_each_failure_says_what_to_do(team):
-    for arguments, advice in (
+    for arguments, hint in (
         (["--url", team.url], "--key"),
         (["--url", team.url, "--key", "kedge_red", "--period", "week"], "yesterday, 7d"),
         (["--url", team.url, "--key", "kedge_red", "--tenant", "blue"], "admin key"),
@@ -64,4 +67,25 @@ async def test_each_failure_says_what_to_do(team):
     ):
         result = await run(*arguments)
         assert result.exit_code == 1
-        assert advice in result.output
+        assert hint in result.output
+
+
+async def test_two_groupings_a_filter_and_a_comparison(local):
+    ann = {"user": "ann", "repo": "api"}
+    await local.count(record(tags=ann), record(tags=ann, at=time.time() - DAY, cost_usd=2.0), record())
+    flags = ["--url", local.url, "--group-by", "tag:user,model", "--compare", "previous"]
+    output = (await run(*flags, "--where", "tag:repo = api")).output
+
+    assert re.search(r"ann +sonnet +1 .* \$0.1000 +\$2.00 ", output)
+    assert "(none)" not in output
+    assert "FIELD=VALUE" in (await run(*flags, "--where", "repo")).output
+
+
+async def test_advice_gives_the_price_the_habit_whose_it_is_and_the_change(local):
+    assert "Nothing to change" in (await run("--url", local.url, command=advice)).output
+
+    await local.count(record(tags={"user": "ann"}, miss=Miss("tools-changed", "\x1b[2J added", 9, 1.5)))
+    output = " ".join((await run("--url", local.url, command=advice)).output.split())
+
+    assert r"$1.50 The tools changed in mid-conversation (\x1b[2J added)." in output
+    assert "for tenant default, user ann. Send the same tools" in output

@@ -37,7 +37,7 @@ class Selected:
             self._has_labels = True
         return schema.labels.c[name]
 
-    def select(self, *columns: ColumnElement[Any]) -> Select[Any]:
+    def select(self, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
         filters = [self.field(name) == fields.storable(value) for name, value in self._selection.filters.items()]
         days = self.table.c.day.in_([str(day) for day in self._selection.days])
         return select(*columns).select_from(self._joined).where(days, *filters)
