@@ -9,6 +9,7 @@ COMMANDS = {
     "up": "kedge.up:up",
     "demo": "kedge.demo:demo",
     "usage": "kedge.usage:usage",
+    "advice": "kedge.advice:advice",
     "replay": "kedge.replay:replay",
     "batch": "kedge.batch:batch",
     "key": "kedge.keys:key",

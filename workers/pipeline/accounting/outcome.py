@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 import msgspec
 
 from shared.usage.record import OutcomeKind, Tokens
+from workers.pipeline.cache.trail import Ending
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
@@ -29,6 +30,10 @@ class Outcome:
     def tokens(self) -> Tokens:
         """As the provider reported them."""
         return self.reader.tokens(long=self.plan.long)
+
+    @property
+    def ending(self) -> Ending:
+        return "one-off" if self.call.is_one_off else "tool-call" if self.reader.calls_tools else "answer"
 
     @property
     def was_refused(self) -> bool:

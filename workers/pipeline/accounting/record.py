@@ -3,6 +3,7 @@
 from shared.usage.record import Record
 from workers.pipeline.accounting.baseline import direct_tokens
 from workers.pipeline.accounting.explain import explain
+from workers.pipeline.accounting.forgone import keep_warm_saving
 from workers.pipeline.accounting.outcome import Outcome
 
 
@@ -42,6 +43,7 @@ def record_of(outcome: Outcome, record_id: str) -> Record:
         miss=miss,
         price_is_estimated=plan.target.price_is_estimated,
         usage_is_estimated=outcome.usage_is_estimated,
+        keep_warm_usd=keep_warm_saving(outcome, miss) if tokens.prompt and not outcome.is_extra else 0,
         key=call.envelope.key,
         session=call.envelope.session,
         tags=call.envelope.tags,
