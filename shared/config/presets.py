@@ -7,7 +7,16 @@ _OPENAI = _CHAT | {"responses": "/responses"}
 _ALL = _OPENAI | {"messages": "/messages"}
 _THREE_EFFORTS = ["low", "medium", "high"]
 
-_COMPATIBLE = {"automatic_cache": True, "lacks": ["documents"], "echoed_fields": ["reasoning_content", "reasoning"]}
+_SAMPLING = ["temperature", "top_p", "top_k"]
+_CHOICES = ["anyOf", "oneOf", "allOf"]
+_BY_BUDGET = {"thinking": "budget", "thinking_types": {"adaptive": "enabled", "between_tools": "disabled"}}
+
+_COMPATIBLE = {
+    "automatic_cache": True,
+    "lacks": ["documents"],
+    "echoed_fields": ["reasoning_content", "reasoning"],
+    "refused_roles": ["developer"],
+}
 # A server of one's own caches from the first token, until it needs the memory.
 _SELF_HOSTED = _COMPATIBLE | {"min_prefix_tokens": 0, "cache_ttl_seconds": 3600}
 _MESSAGES_COMPATIBLE = {
@@ -15,8 +24,10 @@ _MESSAGES_COMPATIBLE = {
     "auth": "x-api-key",
     "markers": {"messages": "cache_control"},
     "cache_read_multiplier": 0.1,
-    "thinking": "budget",
-}
+    "refused_roles": ["later_system"],
+    # Claude behind another gateway takes what its clients send it.
+    "by_model": {r"claude-": {"thinking_types": {}, "refused_roles": []}},
+} | _BY_BUDGET
 
 PRESETS: dict[str, dict[str, Any]] = {
     "compatible": _COMPATIBLE,
@@ -37,15 +48,33 @@ PRESETS: dict[str, dict[str, Any]] = {
         "foreign_signatures": r"|[0-9a-f]{64}|[0-9a-f-]{36}",  # None, MiniMax's, DeepSeek's.
         "default_max_tokens": 32000,
         "thinking": "adaptive",
+        "reserves_output": False,
+        "refused_at_schema_top": _CHOICES,
         "efforts": [*_THREE_EFFORTS, "max"],
         "by_model": {
-            r"claude-3|-4(-[015])?(-\d{8})?$": {"thinking": "budget"},
-            r"claude-3-(5|haiku|opus)": {"thinking": None, "default_max_tokens": 4096},
+            r"claude-3|-4(-[015])?([-@]\d{8})?(-v\d:\d)?$": _BY_BUDGET
+            | {
+                "max_output_tokens": 64000,
+                "refused_fields": ["output_config.effort"],
+                "refused_with_reasoning": ["temperature", "top_k"],
+                "refused_roles": ["later_system"],
+            },
+            r"opus-4(-[01])?([-@]\d{8})?(-v\d:\d)?$": {"max_output_tokens": 32000},
+            r"opus-4-5": {"refused_fields": [], "efforts": _THREE_EFFORTS},
+            r"claude-3-(5|haiku|opus)": {
+                "thinking": None,
+                "thinking_types": {"adaptive": "", "enabled": ""},
+                "default_max_tokens": 4096,
+                "max_output_tokens": 8192,
+            },
             r"(opus|sonnet|haiku)-(4-[7-9]|[5-9])|fable|mythos": {
-                "refused_fields": ["temperature", "top_p"],
+                "refused_fields": _SAMPLING,
+                "thinking_types": {"enabled": "adaptive"},
                 "efforts": [*_THREE_EFFORTS, "xhigh", "max"],
             },
-            r"fable-5-[1-9]\b|(opus|sonnet)-5-[5-9]": {"lacks": ["forced_tool_choice"]},
+            r"sonnet-5([-@]\d{8})?(-v\d:\d)?$": {"refused_roles": ["later_system"]},
+            r"sonnet-5-[5-9]": {"thinking_types": {"enabled": "adaptive", "disabled": "between_tools"}},
+            r"(fable|mythos)-5-[1-9]\b|(opus|sonnet)-5-[5-9]": {"lacks": ["forced_tool_choice"]},
             r"opus-5|fable|mythos|(sonnet|haiku)-5-[5-9]": {"min_prefix_tokens": 512},
             r"opus-4-7": {"min_prefix_tokens": 2048},
             r"opus-4-[56]|haiku-4-5": {"min_prefix_tokens": 4096},
@@ -62,22 +91,41 @@ PRESETS: dict[str, dict[str, Any]] = {
         "call_ids": {"chat": r".{1,40}", "responses": r".{1,64}"},
         "max_tokens_field": "max_completion_tokens",
         "takes_system_turns": True,
+        "reserves_output": False,
+        "refused_at_schema_top": [*_CHOICES, "enum", "not"],
+        "arrays_need_items": True,
+        "under_login": {
+            "markers": {},
+            "long_cache_ttl_seconds": None,
+            "refused_fields": ["prompt_cache_options", "prompt_cache_retention"],
+        },
         "by_model": {
+            r"^gpt-[34]": {"refused_fields": ["reasoning_effort", "reasoning", "verbosity", "text.verbosity"]},
             r"^gpt-4o": {"max_output_tokens": 16384},
             r"^gpt-4\.1": {"max_output_tokens": 32768},
-            r"^(o\d|gpt-[5-9])": {"efforts": _THREE_EFFORTS, "refused_fields": ["temperature", "top_p", "stop"]},
-            r"^gpt-[5-9]": {"min_output_tokens": 16},
-            r"^gpt-(5\.[4-9]|[6-9])": {
-                "efforts": ["none", *_THREE_EFFORTS, "xhigh"],
-                "fields_with_tools": {"reasoning_effort": "none"},
+            r"^(o\d|gpt-[5-9])": {
+                "efforts": _THREE_EFFORTS,
+                "reasons_by_default": True,
+                "refused_fields": ["stop"],
+                "refused_with_reasoning": _SAMPLING,
+                "renamed_fields": {"max_tokens": "max_completion_tokens"},
             },
+            r"^gpt-[5-9]": {"min_output_tokens": 16, "efforts": ["minimal", *_THREE_EFFORTS]},
+            r"^gpt-5\.[1-4]": {"reasons_by_default": False, "efforts": ["none", *_THREE_EFFORTS]},
+            r"^gpt-(5\.[2-9]|[6-9])|codex-max": {"efforts": ["none", *_THREE_EFFORTS, "xhigh"]},
+            r"^gpt-(5\.[4-9]|[6-9])": {"fields_with_tools": {"reasoning_effort": "none"}},
             r"^gpt-(5\.[6-9]|[6-9])": {
+                "efforts": ["none", *_THREE_EFFORTS, "xhigh", "max"],
                 "markers": {"chat": "prompt_cache_breakpoint", "responses": "prompt_cache_breakpoint"},
                 "cache_ttl_seconds": 1800,
                 "long_cache_ttl_seconds": 43200,
                 "cache_write_multiplier": 1.25,
                 "long_cache_write_multiplier": 2.5,
                 "prewarms": True,
+            },
+            r"^gpt-[6-9][\d.]*-astra|^gpt-(6\.[1-9]|[7-9])[\d.]*-sol": {
+                "efforts": [*_THREE_EFFORTS, "xhigh", "max"],
+                "fields_with_tools": {},
             },
         },
     },
@@ -92,6 +140,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "echoed_fields": ["reasoning_content"],
         "foreign_fields": ["extra_content", "reasoning", "reasoning_details"],
         "max_unstreamed_tokens": 4096,
+        "refused_roles": ["developer"],
     },
     "qwen": {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
@@ -100,6 +149,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "cache_write_fields": ["usage.prompt_tokens_details.cache_creation_input_tokens"],
         "lacks": ["documents"],
         "echoed_fields": ["reasoning_content"],
+        "refused_roles": ["developer"],
     },
     "gemini": {
         "base_url": "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -110,8 +160,20 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lacks": ["documents"],
         "echoed_fields": ["extra_content"],
         "call_placeholder": {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
-        "efforts": _THREE_EFFORTS,
-        "by_model": {r"gemini-2": {"min_prefix_tokens": 2048, "call_placeholder": {}}},
+        "efforts": ["minimal", *_THREE_EFFORTS],
+        "reserves_output": False,
+        "refused_fields": ["store", "metadata", "prompt_cache_key", "logit_bias"],
+        "tool_names": r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}",
+        "refused_at_schema_top": _CHOICES,
+        "refused_schema_keywords": [
+            *("$schema", "$id", "$comment", "additionalProperties", "patternProperties", "propertyNames"),
+            *("const", "examples", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
+        ],
+        "arrays_need_items": True,
+        "by_model": {
+            r"gemini-2": {"min_prefix_tokens": 2048, "call_placeholder": {}},
+            r"gemini-2.*flash": {"efforts": ["none", "minimal", *_THREE_EFFORTS]},
+        },
     },
     "minimax": _MESSAGES_COMPATIBLE
     | {
@@ -136,6 +198,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "echoed_fields": ["reasoning_content"],
         "turn_placeholder": {"reasoning_content": ""},
         "efforts": ["none", "low", "high", "max"],
+        "refused_roles": ["developer"],
+        "renamed_fields": {"max_completion_tokens": "max_tokens"},
+        "fields_with_forced_call": {"thinking": {"type": "disabled"}, "reasoning_effort": None},
+        "by_model": {r"flash": {"lacks": ["documents", "output_schema"]}},
     },
     "openrouter": {
         "base_url": "https://openrouter.ai/api/v1",
@@ -144,7 +210,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "automatic_cache": True,
         "affinity_header": "x-session-id",
         "echoed_fields": ["reasoning_details"],
-        "efforts": _THREE_EFFORTS,
+        "efforts": ["none", "minimal", *_THREE_EFFORTS, "xhigh", "max"],
         "by_model": {
             r"^~?anthropic/": {
                 "markers": {"messages": "cache_control", "chat": "cache_control"},

@@ -10,6 +10,7 @@ from shared.dialects import DialectName
 
 MarkerStyle = Literal["cache_control", "prompt_cache_breakpoint"]
 Feature = Literal["images", "documents", "output_schema", "server_tools", "forced_tool_choice"]
+Role = Literal["developer", "later_system"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -48,7 +49,8 @@ class Provider(Section):
     keeps_tools_when_off: bool = True  # `tool_choice: none` leaves the tools in the prompt.
     tool_choice_breaks_cache: bool = False  # Changing `tool_choice` loses the messages' cache.
     prewarms: bool = False  # It takes a request for no output.
-    lacks: frozenset[Feature] = frozenset()  # A request that needs one of these goes elsewhere.
+    lacks: frozenset[Feature] = frozenset()  # A request that needs one goes elsewhere; media can become a note.
+    under_login: dict[str, Any] = Field({})  # Keys that differ where the credential is a subscription's token.
 
     # What it asks of a history, part of which another provider may have written.
     call_ids: dict[DialectName, re.Pattern[str]] = Field(
@@ -63,14 +65,30 @@ class Provider(Section):
     # How to word a request that is translated for it.
     max_tokens_field: str = "max_tokens"
     default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
-    min_output_tokens: PositiveInt = 1  # The lowest limit that it takes on Chat.
-    max_output_tokens: PositiveInt | None = None
-    max_unstreamed_tokens: PositiveInt | None = None
-    efforts: tuple[Effort, ...] = ()  # The levels that it takes. Another becomes the nearest.
     thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
     takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.
+
+    # What it would refuse in any request. A field is named by a dotted path, such as `tools.strict`.
+    min_output_tokens: PositiveInt = 1
+    max_output_tokens: PositiveInt | None = None
+    max_unstreamed_tokens: PositiveInt | None = None
+    reserves_output: bool = True  # The prompt and the output limit together must fit its window.
+    efforts: tuple[Effort, ...] = ()  # The levels that it takes. Another becomes the nearest.
+    reasons_by_default: bool = False  # Where the request names no effort.
+    thinking_types: dict[str, str] = Field({})  # For each `thinking.type` that it refuses, another, or "" for none.
     refused_fields: frozenset[str] = frozenset()
-    fields_with_tools: dict[str, JsonValue] = Field({})  # Settings without which it refuses tools.
+    refused_with_reasoning: frozenset[str] = frozenset()
+    renamed_fields: dict[str, str] = Field({})
+    fields_with_tools: dict[str, JsonValue] = Field({})  # Settings without which it refuses tools on Chat, and
+    fields_with_forced_call: dict[str, JsonValue] = Field({})  # a `tool_choice` that forces a call.
+    refused_roles: frozenset[Role] = frozenset()
+    tool_names: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # Any other gets an alias.
+    refused_schema_keywords: frozenset[str] = frozenset()  # Anywhere in a tool's schema, and
+    refused_at_schema_top: frozenset[str] = frozenset()  # only at its top.
+    arrays_need_items: bool = False
+    allowed_betas: tuple[str, ...] | None = None  # If it takes only these. A name may hold `*`.
+    refused_betas: tuple[str, ...] = ()
+    renamed_betas: dict[str, str] = Field({})
 
     # Facts that differ by model: a regular expression, and the keys that it overrides. Later matches win.
     by_model: dict[str, dict[str, Any]] = Field({})
@@ -82,3 +100,6 @@ class Provider(Section):
             if re.search(pattern, model):
                 facts |= overrides
         return Provider.model_validate(facts)
+
+    def overridden(self, facts: dict[str, Any]) -> "Provider":
+        return Provider.model_validate(dict(self) | facts)

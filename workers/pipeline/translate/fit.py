@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any
 
 from shared import wire
-from shared.config.providers import Feature
 from shared.dialects import CHAT, MESSAGES
 from shared.wire import Json, objects
 from workers.pipeline.history.request import Part, Request
@@ -18,10 +17,6 @@ from workers.pipeline.translate.rules import Ineligible, Rules, located, reading
 
 # Its settings, rather than the whole line, since a proxy may have joined it to the next block.
 _ATTRIBUTION = re.compile(r"^x-anthropic-billing-header:(?:(?: *[\w-]+=[^;\s]*;?)+ *|.*)[\r\n]*", re.MULTILINE)
-_MEDIA: dict[str, Feature] = {
-    **dict.fromkeys(("image", "image_url", "input_image"), "images"),
-    **dict.fromkeys(("document", "file", "input_file"), "documents"),
-}
 _SCHEMA_FIELDS = ("output_config", "output_format", "response_format", "text")
 _RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
 
@@ -111,7 +106,6 @@ def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]
     message = turn.value
     if not isinstance(message, dict):
         return False, None, ()
-    _check_media(message, rules)
     content = message.get("content")
     if message.get("role") in ("system", "developer") and not rules.takes_attribution:
         content = _unattributed(content)
@@ -126,15 +120,6 @@ def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]
     message = call_ids.renamed(message, rules.client, lambda call_id: call_ids.acceptable(call_id, rules))
     changed = message is not turn.value
     return changed, Part(message) if changed else None, call_ids.calls_in(message, rules.client)
-
-
-def _check_media(message: Json, rules: Rules) -> None:
-    outer = objects(message.get("content")) + objects(message.get("output"))
-    for block in chain(outer, *(objects(block.get("content")) for block in outer)):
-        source = block.get("source")
-        is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
-        if (feature := _MEDIA.get(str(block.get("type")))) and not is_text:
-            rules.require(feature)
 
 
 def _is_foreign_thinking(block: Any, rules: Rules) -> bool:

@@ -1,0 +1,35 @@
+"""The least that must change for a target to take a request, in the target's own dialect.
+
+The provider's row says what it would refuse. Each turn is fitted by itself, so a longer history only appends.
+Whatever needs no change stays the same object, and whatever is malformed is left for the provider to judge.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workers.pipeline.fit import fields, limits, reasoning, seals, tools, turns
+from workers.pipeline.fit.lesson import Lesson
+from workers.pipeline.history.request import Request
+from workers.pipeline.target import Target
+
+
+@dataclass(frozen=True)
+class Fitted:
+    request: Request
+    dropped: tuple[str, ...]  # Settings and kinds of content that are left out or overridden.
+    tool_names: Mapping[str, str]  # The client's, by the alias that the target knows.
+
+
+def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) -> Fitted:
+    """`prompt_tokens` is an estimate."""
+    provider = target.provider
+    dropped: list[str] = []
+    request = fields.rename(request, provider)
+    request = limits.fit(request, target, lesson.room or limits.room(target, prompt_tokens))
+    request = reasoning.fit(request, provider, dropped)
+    request = fields.drop(request, provider.refused_fields, dropped)
+    request = seals.without(request, lesson.seals)
+    tool_names: dict[str, str] = {}
+    request = tools.fit(request, provider, tool_names)
+    request = turns.fit(request, provider, tool_names, dropped)
+    return Fitted(request, tuple(dict.fromkeys(dropped)), tool_names)

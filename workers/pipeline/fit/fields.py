@@ -1,0 +1,92 @@
+"""Fields and betas that a target refuses, or knows by another name. A path has dots, and passes through lists."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from shared.config.providers import Provider
+from workers.pipeline.history.request import TURNS, Part, Request
+
+
+def rename(request: Request, provider: Provider) -> Request:
+    for old, new in provider.renamed_fields.items():
+        if old in request.fields:
+            value = request.fields[old if request.get(new) is None else new]
+            request = request.without(old).setting(**{new: value})
+    return request
+
+
+def drop(request: Request, paths: Iterable[str], dropped: list[str]) -> Request:
+    for path in sorted(paths):
+        name, _, rest = path.partition(".")
+        part = request.fields.get(name)
+        if part is None or (path == "temperature" and part.value == 1):  # Every model takes the default.
+            continue
+        if part is TURNS:
+            turns = [turn.derive(_pruned, rest) for turn in request.turns]
+            if not any(turns):
+                continue
+            request = request.with_turns(new or old for new, old in zip(turns, request.turns, strict=True))
+        elif not rest:
+            request = request.without(name)
+        elif pruned := part.derive(_pruned, rest):
+            request = request.setting(**{name: pruned}) if pruned.value else request.without(name)
+        else:
+            continue
+        dropped.append(path)
+    return request
+
+
+def _pruned(part: Part, path: str) -> Part | None:
+    """None if it has nothing there."""
+    value = without(part.value, path)
+    return None if value == part.value else Part(value)
+
+
+def without(value: Any, path: str) -> Any:
+    name, _, rest = path.partition(".")
+    if isinstance(value, list):
+        return [without(item, path) for item in value]
+    if not isinstance(value, dict) or name not in value:
+        return value
+    return value | {name: without(value[name], rest)} if rest else {key: value[key] for key in value if key != name}
+
+
+def read(request: Request, path: str) -> Any:
+    name, _, key = path.partition(".")
+    value = request.get(name)
+    if not key:
+        return value
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def write(request: Request, path: str, value: Any) -> Request:
+    """For a path of one or two steps."""
+    name, _, key = path.partition(".")
+    outer = request.get(name)
+    return request.setting(**{name: (outer if isinstance(outer, dict) else {}) | {key: value} if key else value})
+
+
+def override(request: Request, values: Mapping[str, Any], dropped: list[str]) -> Request:
+    """None takes a field out."""
+    for path, value in values.items():
+        if (given := read(request, path)) == value:
+            continue
+        if given is not None:
+            dropped.append(path)
+        request = drop(request, [path], []) if value is None else write(request, path, value)
+    return request
+
+
+def betas(given: str, provider: Provider) -> str:
+    """The value of `anthropic-beta`, with those that the target takes."""
+    allowed = provider.allowed_betas
+    if not (provider.refused_betas or provider.renamed_betas or allowed is not None):
+        return given
+    names = dict.fromkeys(provider.renamed_betas.get(name, name) for name in given.replace(",", " ").split())
+    taken = (name for name in names if allowed is None or _is_listed(name, allowed))
+    return ",".join(name for name in taken if not _is_listed(name, provider.refused_betas))
+
+
+def _is_listed(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
