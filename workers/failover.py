@@ -1,11 +1,13 @@
 """Tries each target once; then, after a wait, those that may work by then."""
 
 import asyncio
+import math
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from shared.config import limits
+from workers.pipeline.fit.complaints import outgrown_window
 from workers.pipeline.route import Candidate, none_fits
 from workers.pipeline.translate import Ineligible
 from workers.state.cooldowns import Cooldowns
@@ -44,9 +46,13 @@ class Failover:
             except Ineligible as why:
                 unfit.append(f"{target.name}: {why}")
             except Failure as failure:
+                failures[target.id] = failure
+                if window := outgrown_window(target, failure.status, failure.body):
+                    queue = [later for later in queue if (later.candidate.target.window or math.inf) > window]
+                    if queue:
+                        continue
                 if not failure.may_work_elsewhere:
                     raise
-                failures[target.id] = failure
                 self._cooldowns.begin(tenant, target, failure, self._settings.cooldown_seconds)
                 if (wait := self._wait_to_retry(failure, turn.earlier)) is not None:
                     queue.append(_Try(Candidate(target, "retry"), clock() + wait, turn.earlier + 1))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import structlog
-from prometheus_client import Counter
 from redis.exceptions import RedisError
 
 from shared import wire
@@ -17,16 +16,15 @@ from workers.exchange import Attempt, NoTextReply, Sender
 from workers.failover import Failover
 from workers.lookups import Lookups
 from workers.pipeline.call import Call
-from workers.pipeline.planning import thinking
 from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import PlanOptions
 from workers.pipeline.route import Candidate
 from workers.pipeline.translate import translate_error
 from workers.prepare import Preparer
+from workers.refit import Refit
 from workers.sink import Sink, refuse
 from workers.transports.failure import Failure
 
-THINKING_DROPS = Counter("kedge_thinking_drops", "Conversations retried without thinking that was bound to other text.")
 log = structlog.get_logger()
 
 
@@ -75,20 +73,19 @@ class Gateway:
         """One attempt, and one more for each fault that a change to the request can mend."""
         target = candidate.target
         attempt = Attempt(call, await self.preparer.plan(call, target), candidate.reason, patience)
+        refit = Refit(call, self.preparer)
         while True:
-            options = attempt.plan.options
             try:
                 return await self.sender.send(attempt, sink)
             except NoTextReply:
-                options = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks)
-                attempt = replace(attempt, is_extra=True)
+                lesson = attempt.plan.lesson
+                options = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks, lesson=lesson)
+                attempt = replace(attempt, plan=await self.preparer.plan(call, target, options), is_extra=True)
             except Failure as failure:
-                if options.drop_thinking or not thinking.may_recover(call, target, failure.status, failure.body):
+                if not (mended := await refit.after(attempt.plan, failure)):
                     _reword(failure, attempt)
                     raise
-                THINKING_DROPS.inc()
-                options = replace(options, drop_thinking=True)
-            attempt = replace(attempt, plan=await self.preparer.plan(call, target, options))
+                attempt = replace(attempt, plan=mended)
 
 
 def _reword(failure: Failure, attempt: Attempt) -> None:

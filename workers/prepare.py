@@ -48,6 +48,7 @@ class Preparer:
         clock: Callable[[], float],
     ) -> None:
         self.catalog = catalog
+        self.lessons = conversations.lessons
         self._ledger = ledger
         self._conversations = conversations
         self._compression = config.compression
@@ -61,8 +62,9 @@ class Preparer:
         """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
         targets = self.catalog.targets(envelope, history.request, in_batch=in_batch)
         policy = self._policy(envelope)
-        snapshot, anchored = await asyncio.gather(
+        snapshot, lessons, anchored = await asyncio.gather(
             self._conversations.load(envelope, history, targets),
+            self.lessons.of(envelope.tenant, history, targets),
             self._anchor(envelope.tenant, history, policy, writes=envelope.action != "count_tokens"),
         )
         call = Call(
@@ -72,7 +74,7 @@ class Preparer:
             anchored=anchored.request,
             saved=anchored.saved,
             is_known=anchored.is_known,
-            snapshot=snapshot,
+            snapshot=replace(snapshot, lessons=lessons) if lessons else snapshot,
         )
         return call, route(call, targets, self.catalog.routing(history.request.get("model")))
 

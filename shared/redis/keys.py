@@ -45,6 +45,7 @@ TOOL_ORDER = TenantKey("tool-order")  # By the tools' names.
 MENDS = TenantKey("mends")  # By a conversation's first block: what was added to it, by place in the chain.
 SYSTEM = TenantKey("system")  # A system prompt as it first was, by its digest.
 REASONING = TenantKey("reasoning")
+LESSON = TenantKey("lesson")  # What a target's refusals showed: by target, and by target and conversation.
 ORIGIN = TenantKey("origin")  # By a reply's id.
 
 # What providers hold, and for how long it is needed.

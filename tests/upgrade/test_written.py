@@ -47,4 +47,9 @@ def test_targets_are_stored_under_the_same_digests(written):
 
 @pytest.mark.parametrize("call", RELEASED.facts["sent"])
 def test_the_provider_gets_the_same_bytes_and_headers(written, call):
-    assert written.facts["sent"][call] == RELEASED.facts["sent"][call]
+    sent = written.facts["sent"][call]
+    if call.startswith("chat "):  # On Chat, this model takes tools only with reasoning off.
+        body = sent["body"].replace(',"reasoning_effort":"none"', "")
+        sent = sent | {"body": body, "headers": sent["headers"] | {"content-length": str(len(body.encode()))}}
+
+    assert sent == RELEASED.facts["sent"][call]

@@ -9,6 +9,7 @@ from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.renewal import can_renew
 from workers.pipeline.cache.stability import Outlook
 from workers.pipeline.cache.trail import Origin, Trail, Warmth
+from workers.pipeline.fit.lesson import Lesson
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import USUAL_RATIOS, Room, Target
@@ -27,6 +28,7 @@ class Snapshot:
     keeps_warm: bool = False  # The config allows pings.
     outlook: Outlook = field(default_factory=Outlook)  # How much of the prompt is likely to be sent again.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
+    lessons: Mapping[str, Lesson] = field(default_factory=dict)  # By target.
     origin: Origin | None = None  # Of the reply that this request names.
     rooms: Mapping[str, Room] = field(default_factory=dict)  # Of a pool's targets.
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
+from workers.pipeline.fit.media import would_lose
 from workers.pipeline.history.request import Part
 from workers.pipeline.spread import spread
 from workers.pipeline.target import Room, Target
@@ -46,7 +47,10 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
     fitting = [target for target in ranked if call.tokens <= (target.window or math.inf)]
     # Where none fits, the largest gets to say so in its own words.
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
-    return _cooling_last(fitting, call.snapshot.cooling, routing if fitting[0] is ranked[0] else "context-window")
+    reason = routing if fitting[0] is ranked[0] else "context-window"
+    # A model that would get a note in place of an image is the last resort.
+    seeing = sorted(fitting, key=lambda target: would_lose(call.history.request, target.provider.lacks))
+    return _cooling_last(seeing, call.snapshot.cooling, reason if seeing[0] is fitting[0] else "ineligible")
 
 
 def route_alone(

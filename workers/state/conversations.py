@@ -20,6 +20,7 @@ from workers.pipeline.target import Target
 from workers.state.cooldowns import Cooldowns
 from workers.state.gap_log import GapLog
 from workers.state.headroom import Headroom
+from workers.state.lessons import Lessons
 from workers.state.prefixes import Prefixes
 from workers.state.saved_context import SavedContext
 from workers.state.sighting_log import SightingLog
@@ -35,6 +36,7 @@ class Conversations:
         self.gaps = GapLog(store, clock, fresh_seconds=config.shortest_ttl / 10)
         self.prefixes = Prefixes(store, clock)
         self.cooldowns = Cooldowns(store)
+        self.lessons = Lessons(store, config.cache.ledger_seconds)
         self.headroom = Headroom(store)
         self._sightings = SightingLog(store, clock)
         self._keeps_warm = config.cache.keep_warm

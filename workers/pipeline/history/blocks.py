@@ -95,6 +95,9 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
     blocks = _content(role, content, part)
     for position, call in enumerate(as_list(turn.get("tool_calls"))):
         blocks.append(_block("call", role, part.inner(call, _in_tool_calls, position), None))
+    if turn.get("clear_at") not in (None, "never"):  # It leaves the prompt again, and takes no marker.
+        for block in blocks:
+            block.markable = False
     if blocks:
         blocks[-1].markers += tuple(turn[name] for name in MARKER_FIELDS if turn.get(name))
     return _turn(role, blocks, thinks=any(block.get("type") in THINKING_TYPES for block in content))

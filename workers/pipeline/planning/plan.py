@@ -10,6 +10,8 @@ from workers.pipeline.cache.breakpoints import MarkerSpec, Placed
 from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.trail import Fingerprints, prints
 from workers.pipeline.call import Call
+from workers.pipeline.fit import fields, fit
+from workers.pipeline.fit.lesson import NO_LESSON, Lesson, as_known
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning import thinking, tools, writes
@@ -26,6 +28,7 @@ class PlanOptions:
     drop_thinking: bool = False
     long: bool = False  # Write at the long lifetime, whatever the gaps say.
     kept: Mapping[int, Json] = field(default_factory=dict)  # Reasoning that the target needs back, by turn.
+    lesson: Lesson | None = None  # In place of the stored one.
 
 
 @dataclass(frozen=True)
@@ -43,17 +46,21 @@ class Plan:
     long: bool
     forecast: CostForecast
     prints: Fingerprints
+    lesson: Lesson
+    tool_names: Mapping[str, str]  # The client's, by the alias that the target knows.
 
 
 def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     """Raises `Ineligible` if the target cannot express the request."""
+    lesson = options.lesson or call.snapshot.lessons.get(target.id, NO_LESSON)
+    target = as_known(target, lesson, call.envelope.headers)
     provider = target.provider
     dialect = dialect_for(call.envelope.dialect, provider)
     if call.envelope.action == "compact" and dialect is not RESPONSES:
         raise Ineligible("/responses/compact needs a provider that speaks Responses")
     style = provider.markers.get(dialect.name)
     forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
-    betas = call.betas if dialect is call.envelope.dialect else ""
+    betas = fields.betas(call.betas, provider) if dialect is call.envelope.dialect else ""
 
     given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
     options = replace(options, restore_tools=source is not call.history)
@@ -62,6 +69,8 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     request = _asking_for_usage(_with_affinity(translated.request, call, target))
     if target.body and not call.envelope.action:
         request = request.setting(**target.body)
+    fitted = fit(request, target, lesson, call.tokens)
+    request = fitted.request
     if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
         request, betas = thinking.drop_unbound(request, betas)
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
@@ -81,7 +90,7 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
         query=forwarded_query(call.envelope, target, dialect),
         headers=forwarded_headers(call.envelope, target, dialect, betas, call.shard),
         request=placed.request,
-        dropped=translated.dropped,
+        dropped=tuple(dict.fromkeys(translated.dropped + fitted.dropped)),
         options=options,
         source=source,
         unmarked=unmarked,
@@ -89,6 +98,8 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
         long=placed.long,
         forecast=forecast,
         prints=prints(source, call.betas),
+        lesson=lesson,
+        tool_names=fitted.tool_names,
     )
 
 
