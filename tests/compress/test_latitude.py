@@ -63,6 +63,7 @@ def test_whatever_may_be_a_file_stays_exact(level):
         ("fetch", {"what": "config/app.json"}),
         ("getFileText", {"id": 7}),
         ("exec", 'text(await tools.exec_command({cmd: "pwd\\ncat a.json"}))'),
+        ("exec", 'await tools.exec_command({cmd: "ls"}); text(await tools.exec_command({cmd: next}))'),
         ("exec_command", {"cmd": "cat a.json"}),
         ("write_stdin", {"session_id": 1}),
         ("BashOutput", {"id": "1"}),
@@ -86,6 +87,12 @@ def test_whatever_may_be_a_file_stays_exact(level):
 )
 def test_a_command_known_to_print_its_own_report_is_compressed(command):
     assert History("safe").run(RECORDS, command=command) == TABLE
+
+
+def test_a_script_that_only_runs_such_a_command_is_compressed():
+    history = History("safe")
+    call = history.call("exec", 'text((await tools.exec_command({"cmd": "cd x\\npytest -q"})).output)')
+    assert history.answer(call, RECORDS) == (TABLE,)
 
 
 def test_the_configured_read_tools_replace_the_defaults():

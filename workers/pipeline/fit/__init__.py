@@ -26,6 +26,9 @@ def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) ->
     dropped: list[str] = []
     request = fields.rename(request, provider)
     request = limits.fit(request, target, lesson.room or limits.room(target, prompt_tokens))
+    if lesson.skips_thinking:
+        request = reasoning.without_thinking(request)
+        dropped.append("thinking")
     request = reasoning.fit(request, provider, dropped)
     request = fields.drop(request, provider.refused_fields, dropped)
     request = seals.without(request, lesson.seals)

@@ -38,7 +38,7 @@ _LATER_SYSTEM = re.compile(
     r"system message must be|(?:unexpected|unsupported|invalid|unknown) role\W+system|role \W?system\W? is not"
     r"|role: input should be 'user' or 'assistant'"
 )
-_OVERFLOW = re.compile(rb"context_length_exceeded|prompt is too long|maximum context length|exceed_context_size")
+_OVERFLOW = re.compile(rb"context_length_exceeded|prompt is too long|maximum context length|exceed.{0,30}context")
 _BLIND = re.compile(
     r"(?:not? support|n't support|unknown variant)\W.{0,20}(?:image|vision|multi-?modal)|not a multi-?modal"
     r"|image(?:_url|s| inputs?)\W? (?:is|are) (?:not|only) supported"
@@ -109,6 +109,12 @@ def _foreign_reasoning(words: str, sent: Request, target: Target, lesson: Lesson
     return replace(lesson, seals=lesson.seals | found)
 
 
+def _turn_without_thinking(words: str, sent: Request, target: Target, lesson: Lesson) -> Lesson | None:
+    return (
+        replace(lesson, skips_thinking=True) if re.search("expected `thinking`|start with a thinking", words) else None
+    )
+
+
 def _limit_field(words: str, sent: Request, target: Target, lesson: Lesson) -> Lesson | None:
     if sent.dialect is CHAT and sent.get("max_tokens") and re.search(r"use \W?max_completion_tokens", words):
         return lesson.with_facts(renamed_fields={"max_tokens": "max_completion_tokens"})
@@ -163,6 +169,7 @@ def _images(words: str, sent: Request, target: Target, lesson: Lesson) -> Lesson
 _READERS: tuple[Callable[[str, Request, Target, Lesson], Lesson | None], ...] = (
     _window,
     _output_limit,
+    _turn_without_thinking,
     _foreign_reasoning,
     _limit_field,
     _thinking_type,

@@ -16,7 +16,8 @@ class Lesson(msgspec.Struct, frozen=True, omit_defaults=True):
 
     facts: dict[str, Any] = {}  # Keys of the provider's row. They hold for the target.
     seals: frozenset[str] = frozenset()  # Reasoning that it did not sign. They hold for the conversation.
-    room: int = 0  # For output, by the provider's own count. It holds for one call.
+    room: int = 0  # For output, by the provider's own count. It holds for one call, as does the next.
+    skips_thinking: bool = False  # Another provider began this turn, and thinking cannot start in mid-turn.
 
     def with_facts(self, **facts: Any) -> "Lesson":
         return msgspec.structs.replace(self, facts=self.facts | facts)
@@ -25,6 +26,7 @@ class Lesson(msgspec.Struct, frozen=True, omit_defaults=True):
         """What this adds to an earlier one, whatever the figures."""
         facts = {name: value for name, value in self.facts.items() if earlier.facts.get(name) != value}
         members = {member for value in facts.values() if isinstance(value, list) for member in value}
+        members |= {"skips_thinking"} if self.skips_thinking else set()
         return facts.keys() | members | (self.seals - earlier.seals)
 
 

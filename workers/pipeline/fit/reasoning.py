@@ -65,7 +65,7 @@ def _with_thinking(request: Request, provider: Provider, dropped: list[str]) -> 
         thinking = {"type": kind} if kind else None
     if thinking is None:
         dropped.append("thinking")
-        return _without_thinking(request)
+        return without_thinking(request)
     return request if thinking == given else request.setting(thinking=thinking)
 
 
@@ -89,7 +89,7 @@ def _budgeted(request: Request, given: Json) -> Json | None:
     return given | {"type": "enabled", "budget_tokens": budget} if budget >= LEAST_BUDGET else None
 
 
-def _without_thinking(request: Request) -> Request:
+def without_thinking(request: Request) -> Request:
     """Clearing old thinking is refused where there is to be none."""
     edits = objects(fields.read(request, "context_management.edits"))
     kept = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]

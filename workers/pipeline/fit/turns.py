@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from shared import wire
 from shared.config.providers import Feature, Provider
-from shared.dialects import CHAT, Dialect
+from shared.dialects import CHAT, MESSAGES, Dialect
 from shared.wire import Json, objects
-from workers.pipeline.fit import media, seals, tools
+from workers.pipeline.fit import fields, media, seals, tools
 from workers.pipeline.fit.tools import ToolRules
 from workers.pipeline.history.blocks import SYSTEM_ROLES, as_list
 from workers.pipeline.history.request import Part, Request
@@ -93,6 +93,8 @@ def _turn(turn: Part, rules: _Rules, is_opening: bool) -> _Change | None:
         return _Change(None, aliases, dropped)
     message = media.with_notes(message, rules.dialect, rules.lacks, dropped)
     message = tools.fitted(message, rules.tools, aliases)
+    if rules.dialect is MESSAGES and objects(message.get("content")):
+        message = message | {"content": list(map(_with_marker_outside, message["content"]))}
     if rules.dialect is CHAT and message.get("role") == "assistant":
         message = _with_placeholders(_without_foreign_fields(message, rules), rules)
     return None if message == given else _Change(Part(message), aliases, dropped)
@@ -110,6 +112,15 @@ def _with_role(message: Json, rules: _Rules, is_opening: bool) -> Json | None:
 
 def _as_reminder(part: Json) -> Json:
     return part | {"text": f"<system-reminder>\n{part['text']}\n</system-reminder>"} if "text" in part else part
+
+
+def _with_marker_outside(block: Json) -> Json:
+    """A tool's result takes a marker on itself, and none on its parts."""
+    parts = objects(block.get("content")) if block.get("type") == "tool_result" else []
+    if not (markers := [part["cache_control"] for part in parts if part.get("cache_control")]):
+        return block
+    marker = block.get("cache_control") or markers[-1]
+    return block | {"content": fields.without(block["content"], "cache_control"), "cache_control": marker}
 
 
 def _with_own_reasoning(message: Json, rules: _Rules) -> Json | None:

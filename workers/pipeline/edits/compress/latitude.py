@@ -8,7 +8,7 @@ from itertools import islice
 from shared.wire import Json
 
 from .notes import NOTE
-from .shell import only_reports
+from .shell import only_reports, script_only_reports
 from .source import Source
 
 RECENT_RESULTS = 6  # A note in one of these was "just" given.
@@ -47,6 +47,8 @@ def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
     tool = result.tool.rpartition("__")[2]  # MCP: mcp__server__tool.
     if not tool or tool in read_tools or result.tool in read_tools:
         return Latitude.FILE
+    if isinstance(result.input, str) and script_only_reports(result.input):
+        return Latitude.REPORT
     if result.command:
         return Latitude.REPORT if only_reports(result.command) else Latitude.FILE
     fields = result.input if isinstance(result.input, dict) else {}

@@ -3,6 +3,8 @@
 import re
 import shlex
 
+from shared import wire
+
 MAX_COMMAND = 2_000  # A longer one is not read.
 
 _OPERATORS = "();<>|&\n"
@@ -40,6 +42,22 @@ _REPORTS = re.compile(
 _FILTERS = re.compile(
     r"(?:head|tail|cat|nl|sort|uniq)(?: -[nc] \+?\d+| -\w+)*|tee .*|(?:e?grep|jq)(?: -[ABCm] \d+| -[^\W_rRfe]+)* \S+"
 )
+# Codex's model writes a script, which reaches files only by way of its tools.
+_SCRIPT_INPUT = re.compile(r"\btools\b|\bload\(")
+_SCRIPTED_COMMAND = re.compile(r'\btools\.exec_command\(\{\s*"?cmd"?:\s*("(?:[^"\\]|\\.)*+")\s*[,}]')
+
+
+def script_only_reports(script: str) -> bool:
+    literals = _SCRIPTED_COMMAND.findall(script[:MAX_COMMAND])
+    is_all_known = 0 < len(literals) == len(_SCRIPT_INPUT.findall(script))
+    return is_all_known and all(only_reports(_unquoted(literal)) for literal in literals)
+
+
+def _unquoted(literal: str) -> str:
+    try:
+        return str(wire.loads(literal))
+    except ValueError:  # JavaScript has escapes that JSON lacks.
+        return ""
 
 
 def only_reports(command: str) -> bool:
