@@ -24,6 +24,7 @@ class Batch:
     metadata: Json | None = None
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
     cancelled: bool = False
+    overflowed: bool = False
     answers: dict[str, tuple[int, Json]] | None = field(default=None, repr=False)  # None until it ends.
 
 
@@ -32,6 +33,7 @@ class BatchAPIs:
         self.batches: dict[str, Batch] = {}
         self.paused = False  # No batch runs.
         self.refusals: deque[Reply] = deque()  # Errors for the next batches that are created.
+        self.queue_room = 50_000  # An OpenAI batch of more requests overflows the queue.
         self.mute = False  # A batch is created, but its sender is never told.
         self.results_before_cut: int | None = None  # The next download breaks off after this many.
         self._simulator, self._files = simulator, dict[str, bytes]()
@@ -63,6 +65,7 @@ class BatchAPIs:
             return _error(dialect, self.refusals.popleft())
         headers = {name.lower(): value for name, value in request.headers.items()}
         batch = Batch(replies.new_id("batch"), dialect, requests, headers, order.get("metadata"))
+        batch.overflowed = len(requests) > self.queue_room
         self.batches[batch.id] = batch
         if self.mute:
             await asyncio.Event().wait()
@@ -77,7 +80,7 @@ class BatchAPIs:
     async def _get(self, request: web.Request) -> web.Response:
         if not (batch := self.batches.get(request.match_info["id"])):
             raise web.HTTPNotFound
-        if batch.answers is None and (batch.cancelled or _invalid(batch.requests)):
+        if batch.answers is None and (batch.cancelled or batch.overflowed or _invalid(batch.requests)):
             batch.answers = {}
         elif batch.answers is None and not self.paused:
             answer = self._simulator.answer
@@ -117,6 +120,9 @@ def _shown(batch: Batch) -> Json:
         counts = {"succeeded" if ended else "processing": len(batch.requests)}
         facts = {"id": batch.id, "created_at": batch.created.isoformat(), "request_counts": counts}
         return facts | {"processing_status": "ended" if ended else "in_progress"}
+    if batch.overflowed:
+        full = {"code": "token_limit_exceeded", "line": None, "message": "Enqueued token limit reached."}
+        return {"id": batch.id, "status": "failed", "errors": {"data": [full]}}
     if errors := [{"line": number + 1, "message": "speed: not permitted"} for number in _invalid(batch.requests)]:
         return {"id": batch.id, "status": "failed", "errors": {"data": errors}}
     status = "in_progress" if not ended else "cancelled" if batch.cancelled else "completed"

@@ -161,3 +161,10 @@ async def test_a_result_is_one_line_to_splitlines_too(team):
     batch, lines = await team.file_ended(await team.submit_file(openai_lines([ask("fleet", "Hi")])))
     assert len((await team.openai().files.content(batch.output_file_id)).text.splitlines()) == 1
     assert lines["r0"]["response"]["body"]["choices"][0]["message"]["content"] == "a\u2028b\x85c"
+
+
+async def test_a_batch_that_overflows_the_providers_queue_goes_in_parts(team):
+    team.remote.queue_room = 3
+    filed = await team.submit_file(openai_lines([ask("gpt", "Hi")] * 5))
+
+    assert (await team.file_ended(filed))[0].request_counts.completed == len(team.provider.calls) == 5

@@ -31,7 +31,7 @@ TENANT = f'[tenants.team]\nkeys = ["{key_hash(KEDGE_KEY)}"]\n'
 TARGETS = {
     "anthropic": ("claude-sonnet-5-5", {"caching": "markers", "binds_thinking": True}),
     "openai": ("gpt-5.6", {"caching": "explicit"}),
-    "fireworks": ("accounts/fireworks/models/kimi-k2p5", {"caching": "automatic"}),
+    "fireworks": ("accounts/fireworks/models/kimi-k3", {"caching": "automatic"}),
 }
 # Long enough to be cached from the first call, even with no system prompt.
 FIRST_PROMPT = "Which jobs failed? " + " ".join(f"Runner {n} serves queue {n % 7}." for n in range(200))
@@ -89,14 +89,19 @@ def play(client):
     """The provider's side. Each tool call prints a page of indented JSON, which `safe` turns into rows."""
     for page in (page for pages in STEPS for page in pages):
         jobs = [{"id": 100 * page + n, "state": "failed" if n % 3 else "done", "seconds": n * n} for n in range(40)]
-        (client.home / f"jobs{page}.sh").write_text(f"echo '{json.dumps(jobs, indent=2)}'")
+        runner = (
+            client.home / f"jobs{page}" / "pytest"
+        )  # What an unknown program prints may be a file, and stays exact.
+        runner.parent.mkdir()
+        runner.write_text(f"#!/bin/sh\necho '{json.dumps(jobs, indent=2)}'")
+        runner.chmod(0o755)
     steps = enumerate(STEPS)
 
     def respond(call):
         if not has_tools(call):
             return Reply("Failed jobs")
         step, pages = next(steps)
-        calls = [client.tool_call(f"sh jobs{page}.sh") for page in pages]
+        calls = [client.tool_call(f"jobs{page}/pytest") for page in pages]
         return Reply(f"Reply {step}.", calls, f"Thought {step}." if thinks(call) else "")
 
     return respond

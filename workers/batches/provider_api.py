@@ -42,6 +42,11 @@ class ProviderBatchApi(ABC):
     async def search(self, name: str, count: int, since: float) -> list[str]:
         """The batches that may be a shipment whose id was never heard, likeliest first."""
 
+    def overflowed(self, state: Json) -> bool:
+        """Whether the batch was turned away, with none of it run, because the model's queue had no room for it."""
+        errors = (state.get("errors") or {}).get("data") or []
+        return any(error.get("code") == "token_limit_exceeded" for error in errors)
+
     @abstractmethod
     def has_ended(self, state: Json) -> bool: ...
 

@@ -62,6 +62,15 @@ class Shipments:
     async def open(self) -> list[Shipment]:
         return await self._run.state.values("shipments", Shipment)
 
+    async def next_to_go(self, numbers: set[int]) -> set[int]:
+        """Once a provider's queue has overflowed, items go a part at a time, each after the one before has ended."""
+        if not (pace := await self._pace()):
+            return numbers
+        return set() if await self.open() else set(sorted(numbers)[:pace])
+
+    async def _pace(self) -> int:
+        return int(max(await self._run.state.values("pace", int), default=0))
+
     def targets(self, model: str) -> tuple[Target, ...]:
         request = Request.of(self._batch.dialect, {"model": model})
         return self._preparer.catalog.targets(self._run.envelope, request, in_batch=True)
@@ -127,6 +136,11 @@ class Shipments:
             if run.closing and shipment.is_sure:  # Or it may be someone else's.
                 await api.cancel(shipment.ids[0])
             return None
+        if api.overflowed(state):
+            await run.state.put("pace", "items", max(1, len(shipment.numbers) // 2))
+            return await self._forget(shipment)
+        if pace := await self._pace():
+            await run.state.put("pace", "items", min(2 * pace, self._batch.total))
         async with self._runtime.loading:
             return await self._collect(shipment, api, state)
 

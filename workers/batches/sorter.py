@@ -52,7 +52,7 @@ class ItemSorter:
                 offered[item.model] = self._is_offered(item.model)
             if not offered[item.model]:
                 self._for_fleet.add(item.number)
-        if numbers := numbers - self._for_fleet:
+        if numbers := await self._shipments.next_to_go(numbers - self._for_fleet):
             async with self._runtime.loading:
                 try:
                     await self._ship(numbers)

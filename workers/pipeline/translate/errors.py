@@ -16,7 +16,10 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _LIMIT = re.compile(r"(?:> |context (?:length|size)(?: is|:| of)? \(?|allowed \(|limit(?: of|:) )(\d{1,9})")
-_USED = re.compile(r"(?:too long: |resulted in |requested:? (?:about )?|(?:count|request|input) \(|has )(\d{1,9})")
+_USED = re.compile(
+    r"(?:too long: |resulted in |requested:? (?:about )?|(?:count|request|input) \(|has |contains (?:at least )?)"
+    r"(\d{1,9})\b(?! output| characters)"
+)
 
 
 class ReplyFailed(Exception):
