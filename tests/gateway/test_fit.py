@@ -42,7 +42,7 @@ async def test_a_session_comes_back_from_a_provider_that_signed_its_own_thinking
     await think(bench, talk)
     await bench.send(talk.body(thinking={"type": "adaptive"}), worker=bench.worker())
 
-    assert [call.status for call in bench.anthropic.calls] == [200, 400, 200, 200, 200]
+    assert [record.status for record in await bench.records()] == [200, 400, 200, 200, 200]
     *_, back, later = bench.anthropic.calls
     turns = [turn["content"][0] for turn in later.body["messages"] if turn["role"] == "assistant"]
     assert [block["type"] for block in turns] == ["thinking", "tool_use", "tool_use", "thinking"]
