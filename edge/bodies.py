@@ -10,6 +10,7 @@ from shared.config.limits import Limits
 from shared.dialects.errors import Refusal, not_json, unavailable
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
+from shared.server.access import CALLER
 
 
 class Bodies:
@@ -32,8 +33,8 @@ class Bodies:
             size += len(piece)
             _check_size(size)
             if size > LARGE_BODY_BYTES and not counted:
-                await self._take_turn(most)
-                held.callback(self._large.give, most)
+                await self._take_turn(most, request[CALLER].tenant)
+                held.callback(self._large.give, most, request[CALLER].tenant)
                 counted = True
         return b"".join(pieces)
 
@@ -46,10 +47,10 @@ class Bodies:
         except (web.RequestPayloadError, HttpProcessingError):
             raise Refusal(400, "The body is cut short, or does not match its content-encoding.") from None
 
-    async def _take_turn(self, size: int) -> None:
+    async def _take_turn(self, size: int, tenant: str) -> None:
         try:
             async with asyncio.timeout(self._limits.queue_wait_seconds):
-                await self._large.take(size)
+                await self._large.take(size, tenant)
         except TimeoutError:
             raise unavailable("Kedge is holding as many large requests as it may.") from None
 

@@ -4,29 +4,31 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator
 
 import msgspec
-import structlog
 from prometheus_client import Counter, Gauge
 from redis.exceptions import RedisError
 
-from shared.dialects.errors import Refusal, unavailable
+from edge.affinity import Affinity
+from edge.pending import Pending
+from shared.dialects.errors import unavailable
 from shared.queue import protocol
-from shared.queue.protocol import Alive, AnyNote, Cancel, Envelope, Frame, Pieces, Pull, Started, Ticket
+from shared.queue.allowance import OVERDRAFT
+from shared.queue.protocol import Alive, AnyNote, Cancel, Frame, Pieces, Pull, Started, Ticket
 from shared.redis import keys
 from shared.redis.store import Script
 from shared.server.role import Process
 
 MOST_QUEUEINGS = 3  # A request that kills its worker must not kill them all.
+OFFER_SECONDS = 0.25
+MODEST_SHARE = 20  # A tenant with under this part of the queue may join it when it is full.
 IN_FLIGHT = Gauge("kedge_edge_calls_in_flight", "Calls that this edge has queued or is relaying.")
 REQUEUED = Counter("kedge_requeued", "Calls queued again because their worker died before it called a provider.")
-BROKEN = Counter("kedge_broken_replies", "Replies that Kedge had to end with an error.", ["reason"])
 NO_WORKER = "No Kedge worker is running."
 NO_REDIS = "Kedge cannot use its Redis."
 LOST_FRAME = "Part of the reply was lost inside Kedge."
-log = structlog.get_logger()
 
 _ENQUEUE = Script("""
 if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
@@ -35,39 +37,13 @@ return redis.call('XADD', KEYS[1], '*', 'ticket', ARGV[1])
 """)
 
 
-class Pending:
-    """A call that waits for its reply."""
-
-    def __init__(self, envelope: Envelope, body: bytes, release: Callable[[], None]) -> None:
-        self.envelope = envelope
-        self.body = body
-        self.release = release  # Called once the body is no longer held.
-        self.id = self.worker = ""
-        self.entry = b""  # Its ticket's place in the stream.
-        self.queueings = 0
-        self.heard = 0.0
-        self.started = self.stream = False
-        self.received = 0
-        self.taken = self.told = 0  # Bytes that the client has taken, now and when the worker was last told.
-        self.frames: deque[Frame] = deque()
-        self.ended = False
-        self.fault: Refusal | None = None
-        self.changed = asyncio.Event()
-
-    def fail(self, reason: str, refusal: Refusal) -> None:
-        if not (self.ended or self.fault):
-            BROKEN.labels(reason).inc()
-            log.warning("broken reply", request_id=self.envelope.request_id, reason=reason)
-            self.fault = refusal
-            self.changed.set()
-
-
 class Dispatcher:
     def __init__(self, process: Process) -> None:
         self._store = process.store
         self._pubsub = process.pubsub
         self._limits = process.config.limits
         self._calls: dict[str, Pending] = {}
+        self._affinity = Affinity()
         self._pubsub.on_lost = self._on_lost
         IN_FLIGHT.set_function(lambda: len(self._calls))
 
@@ -81,6 +57,8 @@ class Dispatcher:
             self.cancel(call)
 
     def cancel(self, call: Pending) -> None:
+        call.drop_body()
+        self._close_offer(call)
         if not self._calls.pop(call.id, None) or call.ended:
             return
         if call.worker:
@@ -127,16 +105,22 @@ class Dispatcher:
             return
         if isinstance(note, Pull) and (call := self._calls.get(note.call)):
             call.worker = call.worker or note.sender
+        if isinstance(note, Cancel):
+            if (call := self._calls.get(note.call)) and call.offer:
+                self._queue_again(call)
+            return
         if not (call := self._heard_of(note.call, note.sender)):
             return
         if isinstance(note, Pull):
-            pieces = [protocol.piece(call.body, index) for index in note.pieces]
+            call.takes_offers = note.takes_offers
+            pieces = [bytes(protocol.piece(call.body, index)) for index in note.pieces]
             self._pubsub.send(call.worker, Pieces(call.id, self._pubsub.name, call.envelope, pieces))
         elif isinstance(note, Started):
             call.started = True
             call.stream = note.stream
-            call.body = b""
-            call.release()
+            call.drop_body()
+            if call.takes_offers:
+                self._affinity.remember(call.ticket, call.worker)
         elif isinstance(note, Frame) and note.number != call.received:
             call.fail("gap", unavailable(LOST_FRAME))
         elif isinstance(note, Frame):
@@ -151,9 +135,7 @@ class Dispatcher:
                 call.fail("dead-worker", unavailable("The Kedge worker that ran this call has stopped."))
             else:
                 REQUEUED.inc()
-                del self._calls[call.id]
-                call.id = call.worker = ""
-                call.changed.set()
+                self._queue_again(call)
 
     async def watch(self) -> None:
         """End the calls that nobody will answer, and tell each worker which of its calls are still wanted."""
@@ -162,7 +144,7 @@ class Dispatcher:
             has_worker = all(call.worker for call in self._calls.values()) or await self.has_worker()
             wanted: dict[str, dict[str, int]] = defaultdict(dict)
             now = time.monotonic()
-            for call in self._calls.values():
+            for call in [call for call in self._calls.values() if not call.offer]:
                 if call.worker:
                     wanted[call.worker][call.id] = call.taken
                     if now - call.heard > protocol.SILENCE_SECONDS:
@@ -183,17 +165,59 @@ class Dispatcher:
         self._calls[call.id] = call
         pieces = protocol.piece_digests(call.body)
         tenant = call.envelope.tenant
-        ticket = Ticket(protocol.VERSION, call.id, self._pubsub.name, tenant, len(call.body), pieces, time.time())
-        names = [keys.TICKETS, keys.WORKER_ALIVE]
-        entry = await self._store.run(_ENQUEUE, names, msgspec.msgpack.encode(ticket), self._limits.queue_length)
+        call.ticket = Ticket(protocol.VERSION, call.id, self._pubsub.name, tenant, len(call.body), pieces, time.time())
+        if call.queueings == 1 and self._offer(call):
+            return
+        entry = await self._add_ticket(call, self._limits.queue_length)
+        if entry == 1 and self._is_modest(call):
+            entry = await self._add_ticket(call, OVERDRAFT * self._limits.queue_length)
         if isinstance(entry, int):
             raise unavailable("Kedge's queue is full." if entry else NO_WORKER)
         call.entry = entry
+
+    async def _add_ticket(self, call: Pending, longest: int) -> bytes | int:
+        names = [keys.TICKETS, keys.WORKER_ALIVE]
+        entry: bytes | int = await self._store.run(_ENQUEUE, names, msgspec.msgpack.encode(call.ticket), longest)
+        return entry
+
+    def _is_modest(self, call: Pending) -> bool:
+        """Whether it is others who have filled the queue."""
+        queued = [other for other in self._calls.values() if other.entry and not other.worker]
+        own = sum(other.envelope.tenant == call.envelope.tenant for other in queued)
+        return own < self._limits.queue_length / MODEST_SHARE
+
+    def _offer(self, call: Pending) -> bool:
+        if not (offered := self._affinity.offer(call.ticket, call.envelope, call.body)):
+            return False
+        call.worker, offer = offered
+        call.takes_offers = True
+        call.offer = asyncio.get_running_loop().call_later(OFFER_SECONDS, self._queue_again, call)
+        self._pubsub.send(call.worker, offer)
+        return True
+
+    def _grant(self, call: Pending) -> None:
+        self._close_offer(call)
+        self._pubsub.send(call.worker, Alive("", self._pubsub.name, {call.id: 0}))
+
+    def _close_offer(self, call: Pending) -> None:
+        if call.offer:
+            call.offer.cancel()
+            call.offer = None
+            self._affinity.close(call.worker)
+
+    def _queue_again(self, call: Pending) -> None:
+        """Under a new id, so that whatever its last worker still says of it is answered with `Cancel`."""
+        self._close_offer(call)
+        del self._calls[call.id]
+        call.id = call.worker = ""
+        call.changed.set()
 
     def _heard_of(self, name: str, worker: str) -> Pending | None:
         """The call, if it is this worker's to run. Otherwise the worker is told to stop."""
         call = self._calls.get(name)
         if call and call.worker == worker and not call.fault:
+            if call.offer:
+                self._grant(call)
             call.heard = time.monotonic()
             return call
         if not call or call.worker:

@@ -3,38 +3,24 @@
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-from cachetools import LRUCache
 from prometheus_client import Gauge, Histogram
 from redis.exceptions import RedisError
 
-from shared.dialects.errors import unavailable
 from shared.queue import protocol
-from shared.queue.allowance import Allowance
-from shared.queue.protocol import (
-    GROUP,
-    PIECE_BYTES,
-    Alive,
-    AnyNote,
-    Cancel,
-    Envelope,
-    Frame,
-    Pieces,
-    Pull,
-    Started,
-    Ticket,
-)
+from shared.queue.allowance import has_room
+from shared.queue.protocol import GROUP, Alive, AnyNote, Cancel, Envelope, Offer, Pieces, Ticket
 from shared.redis import keys
 from shared.server.role import Process
 from shared.telemetry import metrics
-from workers.sink import Sink, refuse
+from workers.edge_channel import EdgeChannel
+from workers.fetch import Fetcher
+from workers.sink import Sink
 
-PULL_PIECES = 32
-TRANSIT_BYTES = 4 << 20  # Redis drops a subscriber whose backlog passes 32 MB, or 8 MB for a minute.
 UNCLAIMED_MS = 2000  # A ticket that was read this long ago, and never claimed, was read by a dead worker.
 ALIVE_MS = int(5000 * protocol.BEAT_SECONDS)
 CLOCK_SKEW_SECONDS = 60
@@ -42,55 +28,6 @@ IN_FLIGHT = Gauge("kedge_calls_in_flight", "Interactive calls that this worker i
 QUEUE_WAIT = Histogram("kedge_queue_wait_seconds", "From a call's ticket to its claim.", buckets=metrics.SECONDS)
 
 Answering = Callable[[Envelope, bytes, Sink], Awaitable[None]]
-
-
-class EdgeChannel:
-    """The connection of one call to its edge."""
-
-    def __init__(self, process: Process, ticket: Ticket) -> None:
-        self._store = process.store
-        self._pubsub = process.pubsub
-        self.ticket = ticket
-        self.task: asyncio.Task[None]
-        self.heard = time.monotonic()
-        self.pieces: asyncio.Future[Pieces] | None = None
-        self.ended = False
-        self.frames = self._taken = 0
-        self._window = Allowance(protocol.WINDOW_BYTES)
-
-    def hear(self, taken: int) -> None:
-        """The edge still wants the call, and its client has taken this many bytes in all."""
-        self._window.give(max(0, taken - self._taken))
-        self.heard = time.monotonic()
-        self._taken = max(taken, self._taken)
-
-    async def pull(self, indexes: list[int]) -> Pieces:
-        self.pieces = asyncio.get_running_loop().create_future()
-        self._pubsub.send(self.ticket.edge, Pull(self.ticket.call, self._pubsub.name, indexes))
-        async with asyncio.timeout(protocol.SILENCE_SECONDS):
-            return await self.pieces
-
-    def started(self, stream: bool) -> None:
-        self._pubsub.send(self.ticket.edge, Started(self.ticket.call, self._pubsub.name, stream))
-        self._pubsub.flush()
-
-    def confirm(self) -> None:
-        self._store.flush()  # The edge must hear that the call has started before a provider does.
-
-    async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
-        step = protocol.WINDOW_BYTES // 4
-        for start in range(0, len(data) or 1, step):
-            piece = data[start : start + step]
-            await self._window.take(len(piece))
-            self.ended = last and start + step >= len(data)
-            frame = Frame(self.ticket.call, self._pubsub.name, self.frames, piece, self.ended, status, headers or {})
-            self._pubsub.send(self.ticket.edge, frame, may_wait=True)
-            self.frames = self.frames + 1
-            status = 0
-            headers = None
-        if last:
-            self._pubsub.flush()
-            self._store.flush()  # The client need not wait while the call is metered.
 
 
 class Intake:
@@ -101,10 +38,10 @@ class Intake:
         self._answer = answer
         self._limits = process.config.limits
         self._channels: dict[str, EdgeChannel] = {}
-        self._transit = Allowance(TRANSIT_BYTES)
-        self._large = Allowance(int(self._limits.large_bodies_mb * 2**20))
-        remembered = int(process.config.cache.history_memory_mb * 2**20)
-        self._pieces: LRUCache[tuple[str, bytes], bytes] = LRUCache(remembered // PIECE_BYTES)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._running: Counter[str] = Counter()  # Calls, by tenant.
+        self._fetcher = Fetcher(process.config)
+        self._looked_at = b"0"  # The last ticket that this worker saw while it was full.
         process.pubsub.on_note = self._on_note
         process.pubsub.on_gone = self._on_gone
         IN_FLIGHT.set_function(lambda: len(self._channels))
@@ -119,7 +56,9 @@ class Intake:
         cursor = b"0"
         while not self._process.stopping.is_set():
             room = min(16, self._limits.calls_per_worker - len(self._channels))
-            if not room or not self._pubsub.listening.is_set():
+            if room <= 0 or not self._pubsub.listening.is_set():
+                if self._pubsub.listening.is_set():
+                    await self._make_exceptions()
                 await asyncio.sleep(0.02)
                 continue
             # Workers share one consumer name: a ticket is theirs only from the read to the claim.
@@ -137,7 +76,7 @@ class Intake:
                 self._store.tell("XGROUP", "CREATE", keys.TICKETS, GROUP, "0", "MKSTREAM")  # Redis may be a new one.
                 await asyncio.sleep(0.05)
         link.close()
-        if tasks := [channel.task for channel in self._channels.values()]:
+        if tasks := list(self._tasks.values()):
             await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
             for task in tasks:
                 task.cancel()
@@ -150,26 +89,60 @@ class Intake:
             if await self.is_taking_calls():
                 self._store.tell("SET", keys.WORKER_ALIVE, 1, "PX", ALIVE_MS)
                 self._store.tell("PEXPIRE", keys.WORKER_ALIVE, ALIVE_MS)  # A full Redis refuses the SET, but not this.
+            self._looked_at = b"0"  # A tenant's share may have room by now.
             running: dict[str, dict[str, int]] = defaultdict(dict)
             now = time.monotonic()
             for name, channel in self._channels.items():
                 if now - channel.heard > 2 * protocol.SILENCE_SECONDS:
-                    channel.task.cancel()
+                    self._tasks[name].cancel()
                 elif not channel.ended:
                     running[channel.ticket.edge][name] = channel.frames
             for edge, frames in running.items():
                 self._pubsub.send(edge, Alive("", self._pubsub.name, frames))
             await asyncio.sleep(protocol.BEAT_SECONDS)
 
+    async def _make_exceptions(self) -> None:
+        """While full, take the calls of tenants that have less than their share, and leave the rest in the queue."""
+        with contextlib.suppress(RedisError):
+            entries = await self._store.ask("XRANGE", keys.TICKETS, b"(" + self._looked_at, "+", "COUNT", 500)
+            for entry, fields in entries:
+                self._looked_at = entry
+                if (ticket := read_ticket(fields[1])) and self._has_room(ticket):
+                    self._start(ticket, entry, None)
+
+    def _has_room(self, ticket: Ticket) -> bool:
+        return has_room(1, ticket.tenant, self._running, self._limits.calls_per_worker)
+
     def _claim(self, entries: list[Any]) -> None:
         for entry, fields in filter(None, entries):
-            if not (ticket := read_ticket(fields[1] if fields else b"")):
+            if ticket := read_ticket(fields[1] if fields else b""):
+                self._start(ticket, entry, None)
+            else:
                 self._pass_over(entry)
-            elif ticket.call not in self._channels:
-                QUEUE_WAIT.observe(max(0, time.time() - ticket.queued_at))
-                channel = self._channels[ticket.call] = EdgeChannel(self._process, ticket)
-                channel.task = asyncio.create_task(self._run(channel, entry))
-                channel.task.add_done_callback(lambda _, name=ticket.call: self._channels.pop(name))  # type: ignore[misc]
+
+    def _consider(self, offer: Offer) -> None:
+        ticket = offer.ticket
+        if ticket.version <= protocol.VERSION and self._has_room(ticket) and not self._process.stopping.is_set():
+            self._start(ticket, None, offer)
+        else:
+            self._pubsub.send(offer.sender, Cancel(offer.call, self._pubsub.name))
+
+    def _start(self, ticket: Ticket, entry: bytes | None, offer: Offer | None) -> None:
+        if ticket.call in self._channels:
+            return
+        QUEUE_WAIT.observe(max(0, time.time() - ticket.queued_at))
+        channel = self._channels[ticket.call] = EdgeChannel(self._process, ticket)
+        self._running[ticket.tenant] += 1
+        task = self._tasks[ticket.call] = asyncio.create_task(self._run(channel, entry, offer))
+        task.add_done_callback(lambda _: self._finish(ticket))
+
+    def _finish(self, ticket: Ticket) -> None:
+        del self._channels[ticket.call]
+        if self._tasks.pop(ticket.call).cancelled():
+            self._fetcher.forget(ticket)
+        self._running[ticket.tenant] -= 1
+        if not self._running[ticket.tenant]:
+            del self._running[ticket.tenant]
 
     def _pass_over(self, entry: bytes) -> None:
         """Leave a ticket where a newer worker's reaper takes it at once, unless its edge must have given up."""
@@ -182,63 +155,35 @@ class Intake:
         self._store.tell("XACK", keys.TICKETS, GROUP, entry)
         self._store.tell("XDEL", keys.TICKETS, entry)
 
-    async def _run(self, channel: EdgeChannel, entry: bytes) -> None:
-        with contextlib.ExitStack() as held, contextlib.suppress(TimeoutError):
+    async def _run(self, channel: EdgeChannel, entry: bytes | None, offer: Offer | None) -> None:
+        with channel.held, contextlib.suppress(TimeoutError):
             try:
-                request = await self._fetch(channel) if await self._make_room(channel, held) else None
+                if not await self._fetcher.make_room(channel):
+                    return
+                answering = self._answer(*await self._fetcher.fetch(channel, offer), channel)
             finally:
                 # Until the edge knows of the claim, only the ticket can save the call from this worker's death.
                 # Sent a turn later, the removal shares a round trip with the call's first reads.
-                asyncio.get_running_loop().call_soon(self._remove, entry)
-            if request:
-                await self._answer(*request, channel)
-
-    async def _make_room(self, channel: EdgeChannel, held: contextlib.ExitStack) -> bool:
-        """A large body waits its turn. False if it was refused."""
-        if (size := channel.ticket.size) > protocol.LARGE_BODY_BYTES:
-            dialect = (await channel.pull([])).envelope.dialect  # The claim cannot wait for room.
-            try:
-                await asyncio.wait_for(self._large.take(size), self._limits.queue_wait_seconds)
-            except TimeoutError:
-                await refuse(channel, dialect, unavailable("Kedge is running as many large requests as it may."))
-                return False
-            held.callback(self._large.give, size)
-        return True
-
-    async def _fetch(self, channel: EdgeChannel) -> tuple[Envelope, bytes]:
-        """The body. Most of it has usually come with the conversation's last call."""
-        names = [(channel.ticket.tenant, digest) for digest in channel.ticket.pieces]
-        pieces = [*(self._pieces.get(name, b"") for name in names), b""]
-        lacking = [index for index, piece in enumerate(pieces) if not piece]
-        for start in range(0, len(lacking), PULL_PIECES):
-            indexes = lacking[start : start + PULL_PIECES]
-            size = min(channel.ticket.size, len(indexes) * PIECE_BYTES)
-            await self._transit.take(size)
-            try:
-                answer = await channel.pull(indexes)
-            finally:
-                self._transit.give(size)
-            for index, piece in zip(indexes, answer.pieces, strict=True):
-                pieces[index] = piece
-                if index < min(len(names), self._pieces.maxsize // 3):
-                    self._pieces[names[index]] = piece
-        return answer.envelope, b"".join(pieces)
+                if entry:
+                    asyncio.get_running_loop().call_soon(self._remove, entry)
+            await answering
 
     def _on_note(self, note: AnyNote) -> None:
-        for name, taken in note.calls.items() if isinstance(note, Alive) else [(note.call, 0)]:
-            if channel := self._channels.get(name):
-                channel.hear(taken)
-        if not (channel := self._channels.get(note.call)):
-            return
-        if isinstance(note, Pieces) and channel.pieces and not channel.pieces.done():
-            channel.pieces.set_result(note)
-        elif isinstance(note, Cancel) and not channel.ended:
-            channel.task.cancel()
+        if isinstance(note, Offer):
+            self._consider(note)
+        elif isinstance(note, Alive):
+            for name in note.calls.keys() & self._channels.keys():
+                self._channels[name].hear(note.calls[name])
+        elif channel := self._channels.get(note.call):
+            if isinstance(note, Pieces):
+                channel.receive(note)
+            elif isinstance(note, Cancel) and not channel.ended:
+                self._tasks[note.call].cancel()
 
     def _on_gone(self, edge: str) -> None:
-        for channel in self._channels.values():
+        for name, channel in self._channels.items():
             if channel.ticket.edge == edge and not channel.ended:
-                channel.task.cancel()
+                self._tasks[name].cancel()
 
 
 def read_ticket(packed: bytes) -> Ticket | None:

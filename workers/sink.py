@@ -13,8 +13,11 @@ class Sink(Protocol):
     def started(self, stream: bool) -> None:
         """The request is sound, and a provider may be called."""
 
-    def confirm(self) -> None:
+    async def confirm(self) -> None:
         """Asked just before each request to a provider, which may come after a wait. Raises `Refusal` to stop it."""
+
+    def lightened(self) -> None:
+        """The call holds its body no longer."""
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         """The next part of the reply. The first has the status and headers."""
@@ -30,9 +33,12 @@ class Collected:
     def started(self, stream: bool) -> None:
         """Nobody waits to hear."""
 
-    def confirm(self) -> None:
+    async def confirm(self) -> None:
         if not self.is_wanted():
             raise unavailable("The call is not wanted now.")
+
+    def lightened(self) -> None:
+        """Nothing was counted."""
 
     async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
         self.status = self.status or status

@@ -60,6 +60,18 @@ class Pull(Note):
     """Worker to edge: claims the call, and asks for these pieces."""
 
     pieces: list[int]
+    takes_offers: bool = False
+
+
+class Offer(Note):
+    """Edge to the worker that had the conversation's last call, in place of a ticket in the queue.
+
+    The worker takes it with any note but `Cancel`, and calls no provider until the edge has answered that.
+    """
+
+    ticket: Ticket
+    envelope: Envelope
+    pieces: dict[int, bytes]  # Those that the worker is likely to lack.
 
 
 class Pieces(Note):
@@ -117,11 +129,11 @@ class Reloaded(Note):
     needs_restart: list[str] = []
 
 
-AnyNote = Pull | Pieces | Started | Frame | Cancel | Alive | Gone | Scrape | Metrics | Reload | Reloaded
+AnyNote = Pull | Offer | Pieces | Started | Frame | Cancel | Alive | Gone | Scrape | Metrics | Reload | Reloaded
 
 
-def piece(body: bytes, index: int) -> bytes:
-    return body[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
+def piece(body: bytes, index: int) -> memoryview:
+    return memoryview(body)[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
 
 
 def piece_digests(body: bytes) -> list[bytes]:

@@ -7,7 +7,7 @@ import time
 import msgspec
 import pytest
 
-from edge import app
+from edge import app, dispatch
 from shared import sse
 from shared.config.settings import Config
 from shared.queue import protocol
@@ -166,18 +166,20 @@ async def test_a_full_queue_gives_503_and_leaving_frees_a_place(rig, client):
     async def room_is(room):
         return await rig.store.ask("XLEN", keys.TICKETS) == QUEUE_LENGTH - room
 
-    for _ in range(QUEUE_LENGTH - 2):
+    own = QUEUE_LENGTH // dispatch.MODEST_SHARE
+    for _ in range(QUEUE_LENGTH - own):
         await rig.store.ask("XADD", keys.TICKETS, "*", "ticket", "")
-    waiting = [asyncio.create_task(client.call(body=STREAM)) for _ in range(2)]
+    waiting = [asyncio.create_task(client.call(body=STREAM)) for _ in range(own)]
     await until(lambda: room_is(0))
 
     refused = await client.call()
-    waiting[0].cancel()
-    await until(lambda: room_is(1))
+    for call in waiting[1:]:
+        call.cancel()
+    await until(lambda: room_is(own - 1))
     await rig.worker()
 
     assert (refused.status, refused.headers["retry-after"], "queue is full" in refused.error) == (503, "1", True)
-    assert (is_whole(await waiting[1]), rig.answered) == (True, 1)
+    assert (is_whole(await waiting[0]), rig.answered) == (True, 1)
 
 
 async def test_a_ticket_of_a_later_version_is_left_for_a_newer_worker(rig, client, monkeypatch):

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, TypeVarTuple
 
 from shared import wire
@@ -62,12 +62,10 @@ class Part:
             result = self._derived[key] = work(self, *arguments)
         return result
 
-    def shrink(self) -> int:
-        """Let go of the parsed value, which is several times the size of its bytes. Gives the bytes that stay."""
-        if self._raw is None:
-            return 0
-        self._value = UNREAD
-        return len(self._raw)
+    def shrink(self) -> None:
+        """Let go of the parsed value, which is several times the size of its bytes."""
+        if self._raw is not None:
+            self._value = UNREAD
 
 
 class Borrowed(Part):
@@ -84,9 +82,9 @@ class Borrowed(Part):
 
     @property
     def raw(self) -> bytes:
-        return bytes(self.view())
+        return self._raw or bytes(self.view())
 
-    def view(self) -> memoryview:
+    def view(self) -> bytes | memoryview:
         body = self._body
         if body is None:
             raise RuntimeError("a turn's text was asked for after its reply had begun")
@@ -95,9 +93,8 @@ class Borrowed(Part):
     def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> Part:
         return _Inner(self, find, position)
 
-    def shrink(self) -> int:
+    def shrink(self) -> None:
         self._value = UNREAD
-        return 0
 
 
 class _Inner(Part):
@@ -128,10 +125,13 @@ class Loan:
                 turn._loans += 1
                 turn._body = body
 
-    def end(self) -> None:
+    def end(self, sparing: Iterable[int] = ()) -> None:
+        """The turns that are spared get a copy of their text."""
         with _LENDING:
             turns = self._turns
             self._turns = ()
+            for index in sparing if turns else ():
+                turns[index]._raw = turns[index].raw
             for turn in turns:
                 turn._value = UNREAD
                 turn._loans -= 1

@@ -44,9 +44,10 @@ class Request:
     def with_turns(self, turns: Iterable[Part]) -> "Request":
         return Request(self.dialect, self.fields, tuple(turns), self.loan)
 
-    def shrink(self) -> int:
-        """Keep the turns only as bytes. Gives the size of those that are not in the client's body."""
-        return sum([turn.shrink() for turn in self.turns])
+    def shrink(self) -> None:
+        """Keep the turns only as bytes."""
+        for turn in self.turns:
+            turn.shrink()
 
     def encode(self) -> bytes:
         pieces: list[bytes | memoryview] = []

@@ -1,0 +1,72 @@
+"""The connection of one call on a worker to its edge."""
+
+import asyncio
+import contextlib
+import time
+
+from shared.queue import protocol
+from shared.queue.allowance import Allowance
+from shared.queue.protocol import Frame, Pieces, Pull, Started, Ticket
+from shared.server.role import Process
+
+
+class EdgeChannel:
+    def __init__(self, process: Process, ticket: Ticket) -> None:
+        self._store = process.store
+        self._pubsub = process.pubsub
+        self.ticket = ticket
+        self.heard = time.monotonic()
+        self.ended = False
+        self.frames = self._taken = 0
+        self.held = contextlib.ExitStack()  # What the call has taken of the room for bodies.
+        self._pieces: asyncio.Future[Pieces] | None = None
+        self._is_ours = asyncio.Event()  # The edge has answered, and will give the call to no other worker.
+        self._window = Allowance(protocol.WINDOW_BYTES)
+
+    def hear(self, taken: int) -> None:
+        """The edge still wants the call, and its client has taken this many bytes in all."""
+        if taken > self._taken:
+            self._window.give(taken - self._taken)
+            self._taken = taken
+        self.heard = time.monotonic()
+        self._is_ours.set()
+
+    def receive(self, pieces: Pieces) -> None:
+        self.hear(0)
+        if self._pieces and not self._pieces.done():
+            self._pieces.set_result(pieces)
+
+    async def pull(self, indexes: list[int]) -> Pieces:
+        self._pieces = asyncio.get_running_loop().create_future()
+        self._pubsub.send(self.ticket.edge, Pull(self.ticket.call, self._pubsub.name, indexes, takes_offers=True))
+        try:
+            async with asyncio.timeout(protocol.SILENCE_SECONDS):
+                return await self._pieces
+        finally:
+            self._pieces = None
+
+    def started(self, stream: bool) -> None:
+        self._pubsub.send(self.ticket.edge, Started(self.ticket.call, self._pubsub.name, stream))
+        self._pubsub.flush()
+
+    async def confirm(self) -> None:
+        self._store.flush()  # The edge must hear that the call has started before a provider does.
+        await self._is_ours.wait()
+
+    def lightened(self) -> None:
+        self.held.close()
+
+    async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
+        step = protocol.WINDOW_BYTES // 4
+        for start in range(0, len(data) or 1, step):
+            piece = data[start : start + step]
+            await self._window.take(len(piece))
+            self.ended = last and start + step >= len(data)
+            frame = Frame(self.ticket.call, self._pubsub.name, self.frames, piece, self.ended, status, headers or {})
+            self._pubsub.send(self.ticket.edge, frame, may_wait=True)
+            self.frames = self.frames + 1
+            status = 0
+            headers = None
+        if last:
+            self._pubsub.flush()
+            self._store.flush()  # The client need not wait while the call is metered.

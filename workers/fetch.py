@@ -1,0 +1,69 @@
+"""Gets a call's body from its edge. Most of it has usually come with the conversation's last call."""
+
+import asyncio
+
+from shared.config.settings import Config
+from shared.dialects.errors import unavailable
+from shared.queue import protocol
+from shared.queue.allowance import Allowance
+from shared.queue.earlier import EarlierCalls
+from shared.queue.protocol import PIECE_BYTES, Envelope, Offer, Ticket
+from workers.edge_channel import EdgeChannel
+from workers.sink import refuse
+
+PULL_PIECES = 32
+TRANSIT_BYTES = 3 << 20  # Redis drops a subscriber whose backlog passes 32 MB, or 8 MB for a minute.
+
+
+class Fetcher:
+    def __init__(self, config: Config) -> None:
+        self._limits = config.limits
+        self._transit = Allowance(TRANSIT_BYTES)
+        self._large = Allowance(int(config.limits.large_bodies_mb * 2**20))
+        self._bodies: EarlierCalls[bytes] = EarlierCalls(config.cache.history_memory_mb * 2**20)
+
+    async def make_room(self, channel: EdgeChannel) -> bool:
+        """A large body waits its turn, and counts until the channel lets go of it. False if it was refused."""
+        ticket = channel.ticket
+        if ticket.size > protocol.LARGE_BODY_BYTES:
+            dialect = (await channel.pull([])).envelope.dialect  # The claim cannot wait for room.
+            try:
+                async with asyncio.timeout(self._limits.queue_wait_seconds):
+                    await self._large.take(ticket.size, ticket.tenant)
+            except TimeoutError:
+                await refuse(channel, dialect, unavailable("Kedge is running as many large requests as it may."))
+                return False
+            channel.held.callback(self._large.give, ticket.size, ticket.tenant)
+        return True
+
+    async def fetch(self, channel: EdgeChannel, offer: Offer | None) -> tuple[Envelope, bytes]:
+        ticket = channel.ticket
+        indexes = range(len(ticket.pieces) + 1)
+        pieces: dict[int, bytes | memoryview] = {}
+        if earlier := self._bodies.find(ticket):
+            shared = set(indexes).difference(earlier.lacks(ticket))
+            pieces = {index: protocol.piece(earlier.value, index) for index in shared}
+        if offer:
+            envelope = offer.envelope
+            pieces |= offer.pieces
+            offer.pieces.clear()
+        lacking = [index for index in indexes if index not in pieces]
+        for start in range(0, len(lacking), PULL_PIECES):
+            envelope = await self._pull(channel, lacking[start : start + PULL_PIECES], pieces)
+        body = b"".join([pieces[index] for index in indexes])
+        self._bodies.add(ticket, body, len(body))
+        return envelope, body
+
+    def forget(self, ticket: Ticket) -> None:
+        self._bodies.forget(ticket)
+
+    async def _pull(self, channel: EdgeChannel, indexes: list[int], into: dict[int, bytes | memoryview]) -> Envelope:
+        ticket = channel.ticket
+        size = min(ticket.size, len(indexes) * PIECE_BYTES)
+        await self._transit.take(size, ticket.tenant)
+        try:
+            answer = await channel.pull(indexes)
+        finally:
+            self._transit.give(size, ticket.tenant)
+        into.update(zip(indexes, answer.pieces, strict=True))
+        return answer.envelope

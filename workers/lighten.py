@@ -1,0 +1,42 @@
+"""Lets a call go of what it no longer needs once its reply has begun, since no other attempt can follow."""
+
+from dataclasses import dataclass
+
+from workers.pipeline.call import Call
+from workers.pipeline.planning.plan import Plan
+from workers.sink import Sink
+
+
+@dataclass
+class Lightening:
+    """The sink of one attempt."""
+
+    sink: Sink
+    call: Call
+    plan: Plan
+    has_begun: bool = False
+
+    def started(self, stream: bool) -> None:
+        self.sink.started(stream)
+
+    async def confirm(self) -> None:
+        await self.sink.confirm()
+
+    def lightened(self) -> None:
+        self.sink.lightened()
+
+    async def send(self, data: bytes, *, last: bool, status: int = 0, headers: dict[str, str] | None = None) -> None:
+        await self.sink.send(data, last=last, status=status, headers=headers)
+        if not self.has_begun:
+            self.has_begun = True
+            self._lighten()
+
+    def _lighten(self) -> None:
+        history = self.call.history
+        given = history.request
+        for request in (given, self.call.anchored, self.plan.request):
+            request.shrink()
+        # A ping sends the turns again, and a translated reply may look at them.
+        if given.loan and not self.call.snapshot.keeps_warm and self.plan.request.dialect is given.dialect:
+            given.loan.end(sparing=history.declaring)
+            self.lightened()
