@@ -11,8 +11,9 @@ from prometheus_client import Counter
 
 from edge import labels, rate
 from edge.bodies import Bodies
-from edge.dispatch import Dispatcher, Pending
+from edge.dispatch import Dispatcher
 from edge.paths import with_any_prefix
+from edge.pending import Pending
 from edge.relay import Relay
 from shared.config.tenants import allows
 from shared.dialects import DIALECTS, Dialect

@@ -6,7 +6,8 @@ import contextlib
 from aiohttp import web
 from redis.exceptions import RedisError
 
-from edge.dispatch import Dispatcher, Pending
+from edge.dispatch import Dispatcher
+from edge.pending import Pending
 from shared import sse
 from shared.config.limits import Limits
 from shared.dialects import RESPONSES

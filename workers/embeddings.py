@@ -62,7 +62,7 @@ class Embeddings:
             path=embedding.path_on(target),
         )
         worst = Tokens(input=embedding.estimated_tokens(request) * TOKENS_PER_ESTIMATED)
-        sink.confirm()
+        await sink.confirm()
         hold = await self.budgets.hold(envelope, target, worst)
         began = self.clock()
         ending = Ending()

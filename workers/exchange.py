@@ -60,7 +60,7 @@ class Sender:
         leading: list[str] = []
         try:
             await self.prefixes.take_turn(attempt.call, attempt.plan, attempt.patience, leading)
-            sink.confirm()
+            await sink.confirm()
             hold = await self.recorder.reserve(attempt.call, attempt.plan)
             await Exchange(self, attempt, sink, hold, leading).run()
         finally:
@@ -123,7 +123,7 @@ class Exchange:
         trail = self._conclude("failed" if self._rewriter.failed else "ok")
         await self._outlet.flush(await self._confirmed(ending))
         if trail:
-            self._sender.keep_warm.hold(self._call, self._plan, trail)
+            self._sender.keep_warm.hold(self._call, self._plan, trail, response.sent_bytes)
         await response.finish()
 
     async def _read(self, response: Response) -> bytes:

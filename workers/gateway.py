@@ -14,6 +14,7 @@ from shared.redis.store import refusal_for
 from workers.embeddings import Embeddings
 from workers.exchange import Attempt, NoTextReply, Sender
 from workers.failover import Failover
+from workers.lighten import Lightening
 from workers.lookups import Lookups
 from workers.pipeline.call import Call
 from workers.pipeline.planning.headers import route_headers
@@ -76,7 +77,7 @@ class Gateway:
         refit = Refit(call, self.preparer)
         while True:
             try:
-                return await self.sender.send(attempt, sink)
+                return await self.sender.send(attempt, Lightening(sink, call, attempt.plan))
             except NoTextReply:
                 lesson = attempt.plan.lesson
                 options = PlanOptions(restore_tools=False, drop_thinking=call.history.thinks, lesson=lesson)

@@ -24,20 +24,17 @@ from workers.state.conversations import Conversations
 from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure
 
-BYTES_BESIDE_BODY = 8192
+MEMORY_PER_BYTE = 2  # A request is held with its digests.
 
 
 @dataclass
 class _Held:
     ping: Ping
     trail: Trail
+    size: int
     ttl: float
     used_at: float
     pings: int = 0
-
-    @property
-    def size(self) -> int:
-        return len(self.ping.body) + BYTES_BESIDE_BODY
 
     @property
     def due(self) -> float:
@@ -65,14 +62,15 @@ class KeepWarm:
         self._held: LRUCache[tuple[str, str], _Held] = LRUCache(room, getsizeof=lambda held: held.size)
         self._pinging: set[asyncio.Task[None]] = set()
 
-    def hold(self, call: Call, plan: Plan, trail: Trail) -> None:
+    def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
         """Take the place of the conversation's last call."""
         name = (call.envelope.tenant, trail.conversation)
         warmth = trail.warmth.get(plan.target.id)
         self._held.pop(name, None)
         if self._is_on and warmth and warmth.used_at == trail.at and may_ping(plan):
             with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
-                self._held[name] = _Held(Ping.after(call, plan, trail), trail, warmth.ttl, warmth.used_at)
+                size = body_bytes * MEMORY_PER_BYTE
+                self._held[name] = _Held(Ping.after(call, plan, trail), trail, size, warmth.ttl, warmth.used_at)
 
     async def run(self) -> None:
         while True:
@@ -113,7 +111,8 @@ class KeepWarm:
 
     async def _ping(self, held: _Held, began: float) -> bool:
         """Whether the entry was there to renew. A ping that had to write it again is the last."""
-        call, plan = await asyncio.to_thread(held.ping.unpacked)
+        call = held.ping.call
+        plan = held.ping.plan
         reader = ReplyReader(plan.request.dialect, plan.target.provider)
         status = 0
         kind: OutcomeKind = "failed"

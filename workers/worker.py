@@ -50,8 +50,10 @@ class CurrentGateway:
     async def answer(self, envelope: Envelope, body: bytes, sink: Sink) -> None:
         span = tracing.begin("CONSUMER", "process call", envelope.trace)
         envelope.trace = span.context
+        answering = self._gateway.answer(envelope, body, sink)
+        del body  # A long stream should not hold it.
         try:
-            await self._gateway.answer(envelope, body, sink)
+            await answering
         finally:
             span.end({"kedge.request_id": envelope.request_id, "kedge.tenant": envelope.tenant})
 

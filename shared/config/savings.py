@@ -17,7 +17,7 @@ Level = Literal["off", "safe", "dedupe"]
 class Cache(Section):
     keep_warm: bool = False
     keep_warm_memory_mb: PositiveFloat = 128
-    history_memory_mb: float = Field(default=24, ge=1)
+    history_memory_mb: float = Field(default=64, ge=1)
     ledger_days: PositiveFloat = 7
     fan_out_wait_seconds: NonNegativeFloat = 5
 

@@ -12,7 +12,7 @@ _CLIENT_RUN = ("function", "custom", "namespace", "bash_", "text_editor_", "comp
 
 def declared(history: History) -> bytes:
     """The client-run tools of a request, to be stored. This is a stored format."""
-    request = markers.strip(history.request, None, history.marked)
+    request = markers.strip(history.request, None, history.declaring)
     items = [request.turns[at].value for at in history.declaring]
     return wire.dumps(
         {
