@@ -3,7 +3,8 @@
 from typing import Any
 
 _CHAT = {"chat": "/chat/completions"}
-_OPENAI = _CHAT | {"responses": "/responses"}
+_RESPONSES = {"responses": "/responses"}
+_OPENAI = _CHAT | _RESPONSES
 _ALL = _OPENAI | {"messages": "/messages"}
 _THREE_EFFORTS = ["low", "medium", "high"]
 
@@ -126,7 +127,9 @@ PRESETS: dict[str, dict[str, Any]] = {
             r"^gpt-[6-9][\d.]*-astra|^gpt-(6\.[1-9]|[7-9])[\d.]*-sol": {
                 "efforts": [*_THREE_EFFORTS, "xhigh", "max"],
                 "fields_with_tools": {},
+                "dialects": _RESPONSES,
             },
+            r"^(o\d|gpt-[5-9]).*-(pro|codex)\b": {"dialects": _RESPONSES},
         },
     },
     "fireworks": {

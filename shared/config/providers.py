@@ -79,6 +79,7 @@ class Provider(Section):
     refused_fields: frozenset[str] = frozenset()
     refused_with_reasoning: frozenset[str] = frozenset()
     renamed_fields: dict[str, str] = Field({})
+    longest_ids: dict[str, PositiveInt] = Field({"prompt_cache_key": 64, "safety_identifier": 128})  # Or a digest goes.
     fields_with_tools: dict[str, JsonValue] = Field({})  # Settings without which it refuses tools on Chat, and
     fields_with_forced_call: dict[str, JsonValue] = Field({})  # a `tool_choice` that forces a call.
     refused_roles: frozenset[Role] = frozenset()

@@ -73,6 +73,22 @@ def test_settings_change_only_where_the_model_would_refuse_them(where, given, ex
     assert settings(fitted(request(dialect, **given), name).request) == (given if expected is SAME else expected)
 
 
+def test_an_id_that_is_too_long_becomes_a_digest_of_itself():
+    keys = [
+        fitted(request("chat", prompt_cache_key=key * 65), "openai").request.get("prompt_cache_key") for key in "aab"
+    ]
+    assert keys[0] == keys[1] != keys[2]
+    assert len(keys[0]) <= 64
+
+
+@pytest.mark.parametrize(
+    ("model", "dialects"),
+    [("gpt-6.3-astra", 1), ("gpt-6-astra", 1), ("gpt-6.1-sol", 1), ("gpt-5-pro", 1), ("gpt-6-sol", 2), ("gpt-5.6", 2)],
+)
+def test_a_model_that_takes_tools_only_on_responses_is_called_there(model, dialects):
+    assert list(target(f"openai:{model}").provider.dialects) == ["chat", "responses"][-dialects:]
+
+
 def test_what_is_left_out_is_named():
     given = request("chat", temperature=0, stop=["x"], reasoning_effort="high")
     assert fitted(given, "openai:gpt-5.5").dropped == ("temperature", "stop")

@@ -25,6 +25,7 @@ def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) ->
     provider = target.provider
     dropped: list[str] = []
     request = fields.rename(request, provider)
+    request = fields.shorten_ids(request, provider)
     request = limits.fit(request, target, lesson.room or limits.room(target, prompt_tokens))
     if lesson.skips_thinking:
         request = reasoning.without_thinking(request)

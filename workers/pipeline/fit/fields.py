@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
+from shared import wire
 from shared.config.providers import Provider
 from workers.pipeline.history.request import TURNS, Part, Request
 
@@ -13,6 +16,13 @@ def rename(request: Request, provider: Provider) -> Request:
         if old in request.fields:
             value = request.fields[old if request.get(new) is None else new]
             request = request.without(old).setting(**{new: value})
+    return request
+
+
+def shorten_ids(request: Request, provider: Provider) -> Request:
+    for name, longest in provider.longest_ids.items():
+        if isinstance(value := request.get(name), str) and len(value) > longest:
+            request = request.setting(**{name: xxh3_128_hexdigest(wire.dumps(value))[:longest]})
     return request
 
 

@@ -17,7 +17,7 @@ def asked(request: Request) -> int:
 
 def room(target: Target, prompt_tokens: int) -> int | None:
     """None where a lower limit would not help. An estimate never leaves less than `LEAST_ROOM`."""
-    if not target.provider.reserves_output or prompt_tokens >= (target.window or 0):
+    if not (target.provider.reserves_output and target.window) or prompt_tokens >= target.window:
         return None
     return max(LEAST_ROOM, target.window - round(prompt_tokens * ESTIMATE_MARGIN) - TEMPLATE_TOKENS)
 

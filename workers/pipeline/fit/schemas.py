@@ -1,5 +1,6 @@
 """A tool's JSON Schema, without the keywords that a target refuses. What those said goes into its description."""
 
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from shared import wire
@@ -29,23 +30,25 @@ def fit(schema: Json, rules: SchemaRules) -> Json:
 def _with_fields_of_branches(schema: Json, refused: frozenset[str]) -> Json:
     """The model must still see every field. One is required only if it is so whichever branch is taken."""
     for keyword in _CHOICES:
-        branches = [_resolved(branch, schema) for branch in objects(schema.get(keyword))]
+        listed = [_resolved(branch, schema) for branch in objects(schema.get(keyword))]
+        branches = list({id(branch): branch for branch in listed}.values())  # A definition counts once.
         if keyword not in refused or not branches:
             continue
-        forms: dict[str, list[Any]] = {}
+        forms: defaultdict[str, dict[bytes, Any]] = defaultdict(dict)
         for branch in branches:
             for name, form in _properties(branch).items():
-                if form not in forms.setdefault(name, []):
-                    forms[name].append(form)
+                forms[name][wire.canonical(form)] = form
         joint = "allOf" if keyword == "allOf" else "anyOf"
-        merged = {name: listed[0] if len(listed) == 1 else {joint: listed} for name, listed in forms.items()}
+        merged = {name: _joined(joint, list(distinct.values())) for name, distinct in forms.items()}
         schema = schema | {"properties": merged | _properties(schema)}
-        holds = any if keyword == "allOf" else all
-        demands = [_required(branch) for branch in branches]
-        names = [name for demand in demands for name in demand if holds(name in other for other in demands)]
-        if names:
+        demands = Counter(name for branch in branches for name in dict.fromkeys(_required(branch)))
+        if names := [name for name, count in demands.items() if keyword == "allOf" or count == len(branches)]:
             schema["required"] = list(dict.fromkeys(_required(schema) + names))
     return schema
+
+
+def _joined(keyword: str, forms: list[Any]) -> Any:
+    return forms[0] if len(forms) == 1 else {keyword: forms}
 
 
 def _properties(schema: Json) -> Json:

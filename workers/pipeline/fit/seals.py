@@ -9,6 +9,8 @@ from workers.pipeline.history.blocks import THINKING_TYPES
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Part, Request
 
+SIGNED = "kedge1:"  # Begins Kedge's own, on reasoning that it carries through a client of another dialect.
+
 
 def signature(block: Any) -> str | None:
     """None for anything but reasoning."""

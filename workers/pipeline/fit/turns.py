@@ -15,7 +15,6 @@ from workers.pipeline.fit.tools import ToolRules
 from workers.pipeline.history.blocks import SYSTEM_ROLES, as_list
 from workers.pipeline.history.request import Part, Request
 
-OWN_SIGNATURE = "kedge1:"  # Kedge's, on reasoning that it carried through a client of another dialect.
 _RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
 
 
@@ -128,7 +127,7 @@ def _with_own_reasoning(message: Json, rules: _Rules) -> Json | None:
         if (signature := seals.signature(block)) is None:
             return False
         known = rules.foreign_signatures
-        return signature.startswith(OWN_SIGNATURE) or bool(known and known.fullmatch(signature))
+        return signature.startswith(seals.SIGNED) or bool(known and known.fullmatch(signature))
 
     if is_foreign(message):
         return None

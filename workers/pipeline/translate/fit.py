@@ -1,18 +1,15 @@
-"""The least that must change, in the client's own dialect, for a target to take a request.
+"""What is settled in the client's own dialect: the attribution line, call ids, and features that the target lacks.
 
 Whatever needs no change stays the same object, and whatever is malformed is left for the provider to judge.
 """
 
 import re
-from itertools import chain
 from typing import Any
 
-from shared import wire
-from shared.dialects import CHAT, MESSAGES
-from shared.wire import Json, objects
+from shared.dialects import MESSAGES
+from shared.wire import objects
 from workers.pipeline.history.request import Part, Request
 from workers.pipeline.translate import call_ids
-from workers.pipeline.translate.echo import SIGNED, THINKING
 from workers.pipeline.translate.rules import Ineligible, Rules, located, reading
 
 # Its settings, rather than the whole line, since a proxy may have joined it to the next block.
@@ -109,45 +106,10 @@ def _turn(turn: Part, rules: Rules) -> tuple[bool, Part | None, tuple[str, ...]]
     content = message.get("content")
     if message.get("role") in ("system", "developer") and not rules.takes_attribution:
         content = _unattributed(content)
-    elif rules.client is rules.target is MESSAGES and isinstance(content, list):
-        content = [block for block in content if not _is_foreign_thinking(block, rules)]
     if content != message.get("content"):
         if not content:
             return True, None, ()
         message = message | {"content": content}
-    if rules.client is rules.target is CHAT and message.get("role") == "assistant":
-        message = with_placeholders(_without_foreign_fields(message, rules), rules)
     message = call_ids.renamed(message, rules.client, lambda call_id: call_ids.acceptable(call_id, rules))
     changed = message is not turn.value
     return changed, Part(message) if changed else None, call_ids.calls_in(message, rules.client)
-
-
-def _is_foreign_thinking(block: Any, rules: Rules) -> bool:
-    if not isinstance(block, dict) or block.get("type") not in THINKING:
-        return False
-    signature = str(block.get("signature") or block.get("data") or "")
-    return signature.startswith(SIGNED) or bool(
-        rules.foreign_signatures and rules.foreign_signatures.fullmatch(signature)
-    )
-
-
-def _without_foreign_fields(message: Json, rules: Rules) -> Json:
-    def cleaned(holder: Json) -> Json:
-        return {key: value for key, value in holder.items() if key not in rules.foreign_fields}
-
-    calls = objects(message.get("tool_calls"))
-    if rules.foreign_fields.isdisjoint(chain(message, *calls)):
-        return message
-    return cleaned(message) | ({"tool_calls": list(map(cleaned, calls))} if calls else {})
-
-
-def with_placeholders(message: Json, rules: Rules) -> Json:
-    """Some providers refuse calls that come without reasoning, as another provider's do."""
-    calls = objects(message.get("tool_calls"))
-    if not (calls and rules.placeholders):
-        return message
-    for_turn, for_call = wire.loads(rules.placeholders)
-    missing = {key: value for key, value in for_turn.items() if message.get(key) is None}
-    if unsigned := {key: value for key, value in for_call.items() if calls[0].get(key) is None}:
-        missing["tool_calls"] = [calls[0] | unsigned, *calls[1:]]
-    return message | missing if missing else message
