@@ -8,6 +8,7 @@ from shared import sse, wire
 from shared.config.presets import PRESETS
 from shared.config.settings import Config
 from shared.dialects import DIALECTS
+from tests.fit.rig import fitted
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Reply, translate
 
@@ -34,9 +35,9 @@ def request(dialect, messages, **fields):
 
 
 def sent(dialect, target, messages, kept=None, **fields):
-    return wire.loads(
-        translate(request(dialect, messages, **fields), row(target), "m", "", kept or {}).request.encode()
-    )
+    """As the target gets it: translated, and then fitted."""
+    translated = translate(request(dialect, messages, **fields), row(target), "m", "", kept or {})
+    return wire.loads(fitted(translated.request, target).request.encode())
 
 
 def user(*content):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
 from workers.pipeline.fit.media import would_lose
+from workers.pipeline.fit.seals import SIGNED
 from workers.pipeline.history.request import Part
 from workers.pipeline.spread import spread
 from workers.pipeline.target import Room, Target
-from workers.pipeline.translate.echo import SIGNED
 
 FEWEST_CALLS_TO_COME = 8  # For an agent, until its own length or its tenant's gaps say more.
 USUAL_OUTPUT_TOKENS = 300

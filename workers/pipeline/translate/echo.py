@@ -9,11 +9,11 @@ from xxhash import xxh3_128_digest
 from shared import wire
 from shared.dialects import Dialect
 from shared.wire import MALFORMED, Json, objects
+from workers.pipeline.fit.seals import SIGNED
 from workers.pipeline.history.request import Part
 from workers.pipeline.translate.call_ids import calls_in
 
 THINKING = ("thinking", "redacted_thinking")
-SIGNED = "kedge1:"
 _KEPT_VERSION = 1
 
 

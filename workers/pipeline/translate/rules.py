@@ -31,10 +31,7 @@ class Rules:
     takes_markers: bool
     takes_system_turns: bool
     call_ids: re.Pattern[str] | None
-    foreign_signatures: re.Pattern[str] | None
-    foreign_fields: frozenset[str]
     echoed_fields: tuple[str, ...]
-    placeholders: str  # JSON: those of a turn and of a call.
 
     def require(self, feature: Feature) -> None:
         if feature in self.lacks:
@@ -50,7 +47,6 @@ _rules = cache(Rules)
 
 
 def rules_for(provider: Provider, client: Dialect, target: Dialect) -> Rules:
-    placeholders = (provider.turn_placeholder, provider.call_placeholder)
     return _rules(
         provider=provider.name,
         client=client,
@@ -62,10 +58,7 @@ def rules_for(provider: Provider, client: Dialect, target: Dialect) -> Rules:
         takes_markers=target.name in provider.markers,
         takes_system_turns=provider.takes_system_turns and target is not MESSAGES,
         call_ids=provider.call_ids.get(target.name),
-        foreign_signatures=provider.foreign_signatures,
-        foreign_fields=provider.foreign_fields,
         echoed_fields=provider.echoed_fields,
-        placeholders=wire.dumps_text(placeholders) if any(placeholders) else "",
     )
 
 

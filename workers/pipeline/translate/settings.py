@@ -1,16 +1,15 @@
 """The other fields of a request. Each is mapped, or named as dropped, or makes the target ineligible."""
 
-from typing import Any, get_args
+from typing import Any
 
-from shared.config.providers import Effort, Provider
+from shared.config.providers import Provider
 from shared.dialects import CHAT
 from shared.dialects.errors import Refusal
 from shared.wire import Json, objects
+from workers.pipeline.fit.reasoning import BUDGETS, EFFORTS, nearest
 from workers.pipeline.history.request import TURNS, Request
 from workers.pipeline.translate.rules import Ineligible, Rules, reading
 
-_EFFORTS = get_args(Effort)
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 31999}
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _MAX_STOPS = 4
 _MESSAGES_ONLY = ("mcp_servers", "container", "thread", "compaction")
@@ -47,8 +46,7 @@ def _nearest(effort: Any, provider: Provider) -> str | None:
     """The row's closest level. No other level stands in for `none`."""
     if effort in provider.efforts:
         return str(effort)
-    levels = [level for level in provider.efforts if level != "none"] if effort in _EFFORTS[1:] else []
-    return min(levels, key=lambda level: abs(_EFFORTS.index(level) - _EFFORTS.index(effort)), default=None)
+    return nearest(effort, provider.efforts) if provider.efforts and effort in EFFORTS[1:] else None
 
 
 def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[str]) -> Json:
@@ -88,7 +86,7 @@ def _effort(given: Json, output: Json) -> Any:
         return "none"
     if "effort" in output or not (budget := thinking.get("budget_tokens")):
         return output.get("effort")
-    return next((level for level in ("low", "medium") if budget <= _BUDGETS[level]), "high")
+    return next((level for level in ("low", "medium") if budget <= BUDGETS[level]), "high")
 
 
 def _is_strict(schema: Any) -> bool:
@@ -165,14 +163,14 @@ def _messages_choice(choice: Any, parallel: Any, rules: Rules) -> Json:
 
 def _think(fields: Json, given: Json, provider: Provider) -> None:
     effort: Any = given.get("reasoning_effort")
-    if effort not in _EFFORTS[1:] or fields.get("tool_choice", {}).get("type") in ("any", "tool"):
+    if effort not in EFFORTS[1:] or fields.get("tool_choice", {}).get("type") in ("any", "tool"):
         return
-    budget = min(_BUDGETS[effort], fields["max_tokens"] * 3 // 4)
+    budget = min(BUDGETS[effort], fields["max_tokens"] * 3 // 4)
     if provider.thinking == "adaptive":
         fields["thinking"] = {"type": "adaptive"}
         if level := _nearest(effort, provider):
             fields.setdefault("output_config", {})["effort"] = level
-    elif provider.thinking == "budget" and budget >= _BUDGETS["minimal"]:
+    elif provider.thinking == "budget" and budget >= BUDGETS["minimal"]:
         fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
     if "thinking" in fields:
         del given["reasoning_effort"]

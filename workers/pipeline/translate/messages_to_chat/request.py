@@ -112,7 +112,7 @@ def _assistant(content: list[Json], rules: Rules, state: Json) -> Json:
         function = {"name": text(block["name"]), "arguments": wire.dumps_text(block["input"])}
         call = {"id": text(block["id"]), "type": "function", "function": function}
         calls.append(call | state.get("calls", {}).get(str(index), {}) | rules.marker(block))
-    return fit.with_placeholders(message | {"tool_calls": calls}, rules) if calls else message
+    return message | {"tool_calls": calls} if calls else message
 
 
 def _joined(first: Part, rest: tuple[Part, ...], rules: Rules) -> Part:
