@@ -1,10 +1,11 @@
 """The queries. Names that users give reach them only as bound values."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select
 
 from shared.usage import fields, layout, totals
 from shared.usage.advice import Finding
@@ -13,6 +14,7 @@ from shared.usage.layout import StoredAttempt
 from shared.usage.sql import schema
 from shared.usage.totals import Totals
 
+MANY_VALUES = ("conversation", "session")
 MOST_FINDINGS = 20_000
 MOST_TAG_NAMES = 100
 
@@ -20,7 +22,7 @@ MOST_TAG_NAMES = 100
 class Selected:
     """A table's rows for a selection, joined to as much of their labels as is asked for."""
 
-    def __init__(self, table: Table, selection: Selection) -> None:
+    def __init__(self, table: FromClause, selection: Selection | None) -> None:
         self.table = table
         self._selection = selection
         self._joined: FromClause = table
@@ -38,13 +40,39 @@ class Selected:
         return schema.labels.c[name]
 
     def select(self, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-        filters = [self.field(name) == fields.storable(value) for name, value in self._selection.filters.items()]
-        days = self.table.c.day.in_([str(day) for day in self._selection.days])
-        return select(*columns).select_from(self._joined).where(days, *filters)
+        conditions = []
+        if selection := self._selection:
+            conditions.append(self.table.c.day.in_([str(day) for day in selection.days]))
+            conditions += [self._has(name, fields.storable(value)) for name, value in selection.filters.items()]
+        return select(*columns).select_from(self._joined).where(*conditions)
 
     def sums(self) -> list[ColumnElement[Any]]:
         columns = self.table.c
-        return [func.max(columns.last_at), *(func.sum(columns[name]) for name in schema.TOTALS[1:])]
+        latest = func.max(columns.last_at).label("last_at")
+        return [latest, *(func.sum(columns[name]).label(name) for name in schema.TOTALS[1:])]
+
+    def by_label(self, sums: list[ColumnElement[Any]], *own_fields: str) -> "Selected":
+        """The same sums in fewer rows, so that each label is looked up once."""
+        keys = [self.table.c[name] for name in ("label", *own_fields)]
+        return Selected(self.select(*keys, *sums).group_by(*keys).subquery(), None)
+
+    def dearest(self, groups: list[str], limit: int, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+        """Each group's keys, then the columns."""
+        keys = [self._row_key(group).label(f"key_{index}") for index, group in enumerate(groups)]
+        order = (func.sum(self.table.c.cost).desc(), func.sum(self.table.c.output).desc())
+        return self.select(*keys, *columns).group_by(*keys).order_by(*order).limit(limit)
+
+    def _has(self, name: str, value: str) -> ColumnElement[bool]:
+        """The labels that match are found once, which is quicker than looking up each row's."""
+        if name in self.table.c:
+            return self.table.c[name] == value
+        labels = Selected(select(schema.labels.c.id.label("label")).subquery(), None)
+        matches = labels.field(name) == value
+        return self.table.c.label.in_(labels.select(labels.table.c.label).where(matches).correlate(None))
+
+    def _row_key(self, group: str) -> ColumnElement[Any]:
+        """As in Redis, where a conversation is named with its tenant."""
+        return self.field("tenant") + ":" + self.field(group) if group == "conversation" else self.field(group)
 
     def _tag(self, name: str) -> FromClause:
         if name not in self._tags:
@@ -57,12 +85,15 @@ class Selected:
 def table(connection: Connection, selection: Selection, groups: list[str], limit: int) -> dict[str, Totals]:
     """The dearest rows, and one for all the rest."""
     rows = _coarsest(selection, groups)
-    columns = rows.table.c
-    keys = [_row_key(rows, group).label(f"key_{index}") for index, group in enumerate(groups)]
-    tokens = func.sum(columns.input + columns.cache_read + columns.cache_write + columns.output)
-    weight = func.coalesce(func.nullif(func.sum(columns.cost), 0), tokens)
-    found = connection.execute(rows.select(*keys, *rows.sums()).group_by(*keys).order_by(weight.desc()).limit(limit))
-    named = {fields.JOINT.join(row[: len(keys)]): _totals(row[len(keys) :]) for row in found}
+    if not any(group in rows.table.c for group in groups):
+        rows = rows.by_label(rows.sums())
+    query = rows.dearest(groups, limit, *rows.sums())
+    if many := next((name for name in MANY_VALUES if name in groups), None):
+        # Sorting takes most of the time, so rank by the cost alone, and add up every figure only for the winners.
+        winners = rows.dearest(groups, limit, func.min(rows.field(many)).label("winner")).subquery()
+        query = query.where(rows.field(many).in_(select(winners.c.winner)))
+    found = connection.execute(query)
+    named = {fields.JOINT.join(row[: len(groups)]): _totals(row[len(groups) :]) for row in found}
     if len(named) < limit:
         return named
     rest = totals.without(total(connection, selection), totals.add([*named.values()]))
@@ -84,23 +115,30 @@ def requests_by_day(connection: Connection, selection: Selection) -> dict[date, 
 def latest_calls(connection: Connection, selection: Selection, limit: int, offset: int) -> list[StoredAttempt]:
     calls = schema.calls.c
     # By time alone: given the primary key's order, SQLite would walk that, and not the index of a narrow filter.
-    is_narrow = not selection.filters.keys().isdisjoint(("conversation", "session"))
+    is_narrow = not selection.filters.keys().isdisjoint(MANY_VALUES)
     order = (calls.at, calls.id) if is_narrow else (calls.day, calls.at, calls.id)
     query = Selected(schema.calls, selection).select(calls.attempt).order_by(*(column.desc() for column in order))
     return list(map(layout.decode_call, connection.scalars(query.limit(limit).offset(offset))))
 
 
 def dearest_misses(connection: Connection, selection: Selection, limit: int) -> list[StoredAttempt]:
+    """Day by day, as the index has each day's in order."""
     calls = schema.calls.c
-    query = Selected(schema.calls, selection).select(calls.attempt).where(schema.HAS_MISS)
-    ranked = query.order_by(calls.miss_cost.desc(), calls.miss_tokens.desc()).limit(limit)
-    return list(map(layout.decode_call, connection.scalars(ranked)))
+    found: list[tuple[int, int, str]] = []
+    for day in requests_by_day(connection, selection):
+        rows = Selected(schema.calls, replace(selection, days=[day]))
+        query = rows.select(calls.miss_cost, calls.miss_tokens, calls.attempt).where(schema.HAS_MISS)
+        ranked = query.order_by(calls.miss_cost.desc(), calls.miss_tokens.desc()).limit(limit)
+        found += map(tuple, connection.execute(ranked))
+    return [layout.decode_call(attempt) for _, _, attempt in sorted(found, reverse=True)[:limit]]
 
 
 def findings(connection: Connection, selection: Selection, whom: Sequence[str]) -> list[Finding]:
-    rows = Selected(schema.savings, selection)
+    summed = ("requests", "estimated", "nanos")
+    parts: list[ColumnElement[Any]] = [func.sum(schema.savings.c[name]).label(name) for name in summed]
+    rows = Selected(schema.savings, selection).by_label(parts, "kind", "detail")
     keys = [rows.field(name).label(f"key_{index}") for index, name in enumerate(("kind", "detail", *whom))]
-    sums = [func.sum(schema.savings.c[name]) for name in ("requests", "estimated", "nanos")]
+    sums = [func.sum(rows.table.c[name]) for name in summed]
     query = rows.select(*keys, *sums).group_by(*keys).order_by(func.abs(sums[-1]).desc()).limit(MOST_FINDINGS)
     return [Finding(row[0], row[1], row[2:-3], *map(int, row[-3:])) for row in connection.execute(query)]
 
@@ -115,11 +153,6 @@ def tag_names(connection: Connection, selection: Selection) -> list[str]:
 def _coarsest(selection: Selection, groups: Sequence[str] = ()) -> Selected:
     needed = {name for name in (*groups, *selection.filters) if name in schema.GRAINS[-1].primary_key.columns}
     return Selected(next(grain for grain in schema.GRAINS if needed <= set(grain.c.keys())), selection)
-
-
-def _row_key(rows: Selected, group: str) -> ColumnElement[Any]:
-    """As in Redis, where a conversation is named with its tenant."""
-    return rows.field("tenant") + ":" + rows.field(group) if group == "conversation" else rows.field(group)
 
 
 def _totals(sums: Iterable[Any]) -> Totals:
