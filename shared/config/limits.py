@@ -34,4 +34,5 @@ class Batches(Section):
     concurrency: PositiveInt = 64
     warm_first_usd: NonNegativeFloat = 0.25
     window_hours: float = Field(default=24, gt=0, le=24)
+    storage_mb: PositiveFloat = 4096  # Of files, items and results; never over half of Redis's memory.
     kept_days: int = Field(default=29, ge=3, le=30)

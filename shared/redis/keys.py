@@ -15,6 +15,8 @@ class TenantKey(NamedTuple):
         return f"{PREFIX}t:{tenant}:{self.kind}:{name}"
 
 
+NOTHING = f"{PREFIX}nothing"  # Never stored. Deleting it shows whether Redis takes writes.
+
 # The queue.
 TICKETS = f"{PREFIX}tickets"  # Stream of calls that wait for a worker.
 WORKER_ALIVE = f"{PREFIX}worker-alive"  # Lapses when no worker takes calls.
@@ -80,6 +82,8 @@ def headroom(target: str) -> str:
 BATCH_JOBS = f"{PREFIX}batch:jobs"  # arq's queue.
 BATCH_LIST = TenantKey("batch-list")  # Sorted set of ids, by their prefix.
 BATCH_RATE = TenantKey("batch-rate")
+BATCH_BYTES = f"{PREFIX}batch:bytes"  # Hash: the size of each key that holds a file, items or results.
+BATCH_TENANT_BYTES = f"{PREFIX}batch:tenant-bytes"  # Hash: the sum of those, by tenant.
 
 
 def batch_part(tenant: str, part: str, name: str) -> str:
@@ -88,12 +92,22 @@ def batch_part(tenant: str, part: str, name: str) -> str:
 
 # Usage.
 USAGE = f"{PREFIX}usage"  # Stream of usage records.
+ATTEMPTS = f"{PREFIX}attempts"  # Hash: an estimated record of each attempt under way, by `METER:ID`.
 UNSTORED = f"{PREFIX}usage-unstored"  # Stream of the records that are counted, and wait for the database.
 QUESTIONS = f"{PREFIX}usage-questions"  # Channel that aggregators with a database hear.
 ROLLUPS = f"{PREFIX}rollup:"  # Prefix of all that follow.
 ROLLUP_REVISION = f"{ROLLUPS}revision"  # Changes with every commit.
 COUNTED = f"{ROLLUPS}counted"  # Sorted set of the ids of recent records, by when they were counted.
 UNREADABLE = f"{ROLLUPS}unreadable"  # List of the latest entries that were no record.
+
+
+def meter_alive(meter: str) -> str:
+    return f"{PREFIX}meter-alive:{meter}"
+
+
+def reaped(attempt: str) -> str:
+    """An attempt that was metered as an estimate, since its worker seemed dead."""
+    return f"{PREFIX}reaped:{attempt}"
 
 
 def rollup_table(scope: str, day: date, group: str) -> str:

@@ -7,12 +7,13 @@ import ipaddress
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import uvloop
 from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
 
+from shared import keepalive
 from shared.config.settings import Config
 from shared.queue.pubsub import PubSub
 from shared.redis.store import Store
@@ -91,6 +92,13 @@ async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
             task.cancel()
 
 
+class _Site(web.TCPSite):
+    async def start(self) -> None:
+        await super().start()
+        for listener in cast(asyncio.Server, self._server).sockets:
+            keepalive.turn_on(listener)
+
+
 @contextlib.asynccontextmanager
 async def listening(app: web.Application, process: Process) -> AsyncIterator[None]:
     """Serve an app on the process's port, if it has one. Leaving the block lets open replies finish."""
@@ -101,7 +109,7 @@ async def listening(app: web.Application, process: Process) -> AsyncIterator[Non
     await runner.setup()
     try:
         if process.launch.port is not None:
-            await web.TCPSite(runner, process.launch.host, process.launch.port, backlog=2048).start()
+            await _Site(runner, process.launch.host, process.launch.port, backlog=2048).start()
         yield
     finally:
         for site in runner.sites:

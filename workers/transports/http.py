@@ -11,7 +11,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from shared import sse
+from shared import keepalive, sse
 from shared.config.limits import Limits
 from shared.dialects import Dialect
 from workers.pipeline.planning.headers import REPLY_HEADERS
@@ -77,7 +77,7 @@ class HttpClient:
         timeout = aiohttp.ClientTimeout(
             total=limits.reply_seconds, sock_connect=CONNECT_SECONDS, sock_read=limits.provider_silence_seconds
         )
-        connector = aiohttp.TCPConnector(limit=0)
+        connector = aiohttp.TCPConnector(limit=0, socket_factory=keepalive.new_socket)
         return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
 
     async def close(self) -> None:
