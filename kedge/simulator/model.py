@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
-from kedge.simulator import prompt, rules
+from kedge.simulator import forms, prompt, rules
 from kedge.simulator.prompt import Block
 from kedge.simulator.thinking import Signer
 from shared import wire
@@ -72,6 +72,7 @@ class Model:
     lifetimes: tuple[float, float] = (300, 3600)  # Under `explicit`, what "30m" and "12h" stand for.
     binds_thinking: bool = False
     checks_history: bool = True  # Off for recordings, whose signatures are real and whose calls may lack results.
+    is_strict: bool = False  # Refuse what is foreign to the dialect.
     _cache: dict[Key, Entry] = field(default_factory=dict, init=False, repr=False)
 
     def serve(self, dialect: str, body: Json, now: float, account: str = "") -> Bill:
@@ -108,6 +109,8 @@ class Model:
         for name in _UNKNOWN_FIELDS[self.caching]:
             if rules.mentions(body, name):
                 raise rules.Rejected(f"{name}: Extra inputs are not permitted")
+        if self.is_strict:
+            forms.check(dialect, body)
         blocks = prompt.read(dialect, body)
         if self.caching == "markers":
             rules.check_markers(body, blocks)

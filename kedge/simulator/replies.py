@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from kedge.simulator.forms import ID_PREFIXES
 from kedge.simulator.model import Admission
-from kedge.simulator.prompt import count_tokens, digest
+from kedge.simulator.prompt import count_tokens
+from kedge.simulator.thinking import encrypted
 from shared import wire
 from shared.wire import Json
 
@@ -28,6 +30,7 @@ class ToolCall:
     name: str
     input: Json | str  # Text makes it a custom tool call on Responses.
     id: str = ""  # By default a new one each time it is served.
+    namespace: str = ""  # On Responses.
 
     @property
     def arguments(self) -> str:
@@ -174,15 +177,17 @@ def response(body: Json, reply: Reply, admission: Admission, ping: bool) -> Json
     output: list[Json] = []
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
-        sealed = "gAAAA" + digest(reply.thinking).hex()
+        sealed = encrypted(reply.thinking)
         output.append({"type": "reasoning", "id": new_id("rs"), "summary": summary, "encrypted_content": sealed})
     if reply.text:
         said = {"role": "assistant", "content": [{"type": "output_text", "text": reply.text, "annotations": []}]}
-        output.append({"type": "message", "id": new_id("msg"), "status": "completed", **said})
+        phase = "commentary" if reply.calls else "final_answer"
+        output.append({"type": "message", "id": new_id("msg"), "status": "completed", "phase": phase, **said})
     for call in reply.calls:
         kind, name = ("custom_tool_call", "input") if isinstance(call.input, str) else ("function_call", "arguments")
-        item = {"type": kind, "id": new_id("fc"), "status": "completed", "call_id": call.id or new_id("call")}
-        output.append({**item, "name": call.name, name: call.arguments})
+        item = {"type": kind, "id": new_id(ID_PREFIXES[kind]), "status": "completed", "name": call.name}
+        item |= {"namespace": call.namespace} if call.namespace else {}
+        output.append({**item, "call_id": call.id or new_id("call"), name: call.arguments})
     whole = {"id": new_id("resp"), "object": "response", "created_at": 0, "model": body["model"], "status": "completed"}
     settings: Json = {"parallel_tool_calls": True, "tool_choice": body.get("tool_choice") or "auto", "tools": []}
     return {**whole, **settings, "output": output, "usage": _openai_usage("input", "output", reply, admission)}
@@ -209,7 +214,10 @@ _STREAMED = {
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
     name, event, part_event = _STREAMED[item["type"]]
     at: Json = {"item_id": item["id"]}
-    yield "output_item.added", {"item": {**item, name: [] if part_event else "", "status": "in_progress"}}
+    begun = {**item, name: [] if part_event else "", "status": "in_progress"}
+    if "encrypted_content" in item:  # It is whole only once the item is done.
+        begun["encrypted_content"] = item["encrypted_content"][:8]
+    yield "output_item.added", {"item": begun}
     if part_event:
         part = item[name][0]
         at[f"{name}_index"] = 0

@@ -7,6 +7,11 @@ from shared.wire import Json
 _INVALID = "Invalid `signature` in `thinking` block"
 
 
+def encrypted(thinking: str) -> str:
+    """The `encrypted_content` of a reasoning item with this summary."""
+    return "gAAAA" + digest(thinking).hex()
+
+
 class Signer:
     """Follows one request's history, to check its thinking and then sign the reply's."""
 

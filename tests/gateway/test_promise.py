@@ -1,21 +1,16 @@
 """Random histories, forks, settings, clients, workers and failures: what was sent is sent again, and means the same."""
 
 import random
+from itertools import product
 from typing import NamedTuple
 
 import pytest
 
 from kedge.simulator import Model, Reply
 from tests.gateway.received import result_sizes, understood
-from tests.gateway.talk import CLAUDE, MARKER, Talk, extends, lifetimes, table, words
+from tests.gateway.talk import CLAUDE, DIALECTS, MARKER, Talk, extends, lifetimes, table, words
 
-PAIRS = [  # The client's dialect, and the target's.
-    ("messages", "messages"),
-    ("messages", "chat"),
-    ("chat", "messages"),
-    ("chat", "chat"),
-    ("responses", "responses"),
-]
+PAIRS = list(product(DIALECTS, repeat=2))  # The client's dialect, and the target's.
 LEVELS = ["off", "safe", "dedupe"]
 ACCOUNTS = ["first", "second"]
 CALLS = 16
@@ -95,7 +90,8 @@ async def test_each_request_says_all_that_the_client_said_and_extends_its_target
     draw = random.Random(f"{client} {target} {seed}")
     host = HOSTS[target][seed % len(HOSTS[target])]
     provider = getattr(bench, host.simulator)
-    provider.model = Model(host.caching, lifetimes=(1800, 43200) if host.caching == "explicit" else (300, 3600))
+    lives = (1800, 43200) if host.caching == "explicit" else (300, 3600)
+    provider.model = Model(host.caching, lifetimes=lives, is_strict=client != target)
     workers = [bench.worker(config(host, target, level)) for level in LEVELS]
     branches = [(Talk(client, "agent", tag=f"seed{seed}"), {})]  # Each with the last call that each target served.
     shrunk_results = 0

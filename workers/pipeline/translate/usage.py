@@ -5,24 +5,14 @@ from shared.dialects import Dialect
 from shared.wire import Json
 from workers.pipeline.reply.reader import ReplyReader
 
-_REASONING_COUNTS = (
-    ("output_tokens_details", "thinking_tokens"),
-    ("output_tokens_details", "reasoning_tokens"),
-    ("completion_tokens_details", "reasoning_tokens"),
-)
-
 
 class Usage:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._reader = ReplyReader(dialect, provider)
-        self._reasoning = 0
 
     def read(self, holder: Json) -> None:
         """Take in the `usage` of a reply or an event."""
         self._reader.whole(holder)
-        for details, name in _REASONING_COUNTS:
-            count = ((holder.get("usage") or {}).get(details) or {}).get(name)
-            self._reasoning = count if isinstance(count, int) else self._reasoning
 
     def for_messages(self) -> Json:
         tokens = self._reader.tokens(long=False)
@@ -32,11 +22,12 @@ class Usage:
             "cache_creation_input_tokens": tokens.cache_write,
             "output_tokens": tokens.output,
         }
-        return counts | {"output_tokens_details": {"thinking_tokens": self._reasoning}} if self._reasoning else counts
+        thinking = self._reader.reasoning_tokens
+        return counts | {"output_tokens_details": {"thinking_tokens": thinking}} if thinking else counts
 
     def for_chat(self) -> Json:
         counts = self._for_openai("prompt_tokens", "completion_tokens")
-        if not self._reasoning:
+        if not self._reader.reasoning_tokens:
             del counts["completion_tokens_details"]
         return counts
 
@@ -51,5 +42,5 @@ class Usage:
             received: tokens.output,
             "total_tokens": tokens.prompt + tokens.output,
             f"{sent}_details": {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write},
-            f"{received}_details": {"reasoning_tokens": self._reasoning},
+            f"{received}_details": {"reasoning_tokens": self._reader.reasoning_tokens},
         }

@@ -73,7 +73,7 @@ class MessagesReply:
         self._calls: dict[Any, _Block] = {}
         self._live = 0
         self._index = 0  # Of the live block as the client counts: blank ones are skipped.
-        self._taken: set[str] | None = None
+        self._taken = call_ids.used(request)
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
         self._usage = Usage(CHAT, provider)
@@ -181,8 +181,6 @@ class MessagesReply:
         block.echoed |= {name: call[name] for name in self._provider.echoed_fields if call.get(name)}
 
     def _call_id(self, given: str) -> str:
-        if self._taken is None:
-            self._taken = call_ids.used(self._request)
         call_id = call_ids.distinct(text(given) or f"call_{self._head['id'][4:]}_{len(self._blocks)}", self._taken)
         self._taken.add(call_id)
         return call_id
