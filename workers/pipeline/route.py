@@ -28,9 +28,9 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
     known = call.snapshot.origin or call.trail
     last = known.target if known else None
     native = [target for target in targets if call.envelope.dialect.name in target.provider.dialects]
-    # Where the last call went elsewhere the user has switched models, and none of these holds the state.
-    may_hold = any(target.id == last for target in native) if last else bool(native)
-    if may_hold and names_held_state(call):
+    # Where the last call went elsewhere, the reasoning is of a model that the user has left, and is left out.
+    owns_reasoning = not last or any(target.id == last for target in native)
+    if native and names_held_state(call, counts_reasoning=owns_reasoning):
         # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
         holder = min(native, key=lambda t: (t.id != last, t.id not in call.snapshot.heads))
         lanes = [target for target in targets if target.id == holder.id]
@@ -112,15 +112,16 @@ def expected_cost(call: Call, target: Target) -> float:
     return warm * read + (size - warm) * write + output + later
 
 
-def names_held_state(call: Call) -> bool:
+def names_held_state(call: Call, *, counts_reasoning: bool = True) -> bool:
     """Whether the request names a response, thread, container, file or reasoning that one provider holds."""
     request = call.history.request
     if call.history.is_partial or request.get("thread") or request.get("container"):
         return True
-    return any(part.derive(_names_state) for part in [*request.turns, request.fields.get("tools")] if part)
+    parts = filter(None, [*request.turns, request.fields.get("tools")])
+    return any(part.derive(_names_state, counts_reasoning) for part in parts)
 
 
-def _names_state(part: Part) -> bool:
+def _names_state(part: Part, counts_reasoning: bool) -> bool:
     def names(value: Any) -> bool:
         if isinstance(value, list):
             return any(map(names, value))
@@ -130,7 +131,7 @@ def _names_state(part: Part) -> bool:
         held = held or value.get("type") in ("item_reference", "compaction")
         if value.get("type") == "reasoning":  # What Kedge has carried through the client is held nowhere.
             sealed = str(value.get("encrypted_content") or value.get("id") or "")
-            return bool(sealed) and not sealed.startswith(SIGNED)
+            return counts_reasoning and bool(sealed) and not sealed.startswith(SIGNED)
         return held or any(names(value.get(name)) for name in ("content", "output", "source", "file"))
 
     return names(part.value)
