@@ -18,6 +18,7 @@ from workers.pipeline.call import Snapshot
 from workers.pipeline.history.chain import History
 from workers.pipeline.target import Target
 from workers.state.cooldowns import Cooldowns
+from workers.state.first_sent import FirstSent
 from workers.state.gap_log import GapLog
 from workers.state.headroom import Headroom
 from workers.state.lessons import Lessons
@@ -33,6 +34,7 @@ class Conversations:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
         self.trails = Trails(store, config.cache.ledger_seconds)
         self.saved_context = SavedContext(store, config.cache.ledger_seconds)
+        self.first_sent = FirstSent(store, config.cache)
         self.gaps = GapLog(store, clock, fresh_seconds=config.shortest_ttl / 10)
         self.prefixes = Prefixes(store, clock)
         self.cooldowns = Cooldowns(store)
