@@ -62,10 +62,12 @@ class Preparer:
         """The call, its edits safely in the ledger, and its targets in order. Counting tokens writes nothing."""
         targets = self.catalog.targets(envelope, history.request, in_batch=in_batch)
         policy = self._policy(envelope)
+        writes = envelope.action != "count_tokens"
+        history = await self._conversations.first_sent.steadied(envelope.tenant, history, writes=writes)
         snapshot, lessons, anchored = await asyncio.gather(
             self._conversations.load(envelope, history, targets),
             self.lessons.of(envelope.tenant, history, targets),
-            self._anchor(envelope.tenant, history, policy, writes=envelope.action != "count_tokens"),
+            self._anchor(envelope.tenant, history, policy, writes=writes),
         )
         call = Call(
             envelope=envelope,

@@ -16,6 +16,7 @@ Level = Literal["off", "safe", "dedupe"]
 
 class Cache(Section):
     keep_warm: bool = False
+    mend: bool = False  # Off unless asked for, since it moves text.
     keep_warm_memory_mb: PositiveFloat = 128
     history_memory_mb: float = Field(default=64, ge=1)
     ledger_days: PositiveFloat = 7

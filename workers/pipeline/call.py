@@ -37,7 +37,7 @@ class Snapshot:
 class Call:
     envelope: Envelope
     now: float
-    history: History  # As the client sent it.
+    history: History  # As the client sent it, but for the order of its tools and any mending.
     anchored: Request  # With the ledger's edits.
     saved: int  # Tokens that those take out, estimated.
     is_known: bool  # Kedge has sent every answered part of this history before.
