@@ -31,7 +31,7 @@ def row(name):
 
 
 def request(dialect, messages, **fields):
-    return Request.of(DIALECTS[dialect], {"model": "asked", "messages": messages, **fields})
+    return Request.of(DIALECTS[dialect], {"model": "asked", DIALECTS[dialect].history_field: messages, **fields})
 
 
 def sent(dialect, target, messages, kept=None, **fields):

@@ -21,6 +21,10 @@ ROUTES = [
     ("messages", "anthropic"),
     ("chat", "anthropic"),
     ("chat", "openai"),
+    ("messages", "openai:gpt-6.3-astra"),
+    ("chat", "openai:gpt-6.3-astra"),
+    ("responses", "anthropic"),
+    ("responses", "compatible"),
 ]
 
 
@@ -55,7 +59,20 @@ def chat_step(draw):
     return turns
 
 
-STEPS = {"messages": messages_step(), "chat": chat_step()}
+@st.composite
+def responses_step(draw):
+    ids = draw(IDS)
+    said = st.lists(WORDS.map(lambda words: {"role": "assistant", "content": words}), max_size=1)
+    items = draw(said)
+    for call_id in ids:
+        items.append({"type": "function_call", "call_id": call_id, "name": "read", "arguments": draw(ARGUMENTS)})
+        items += draw(said)
+    after = [{"type": "function_call_output", "call_id": call_id, "output": draw(WORDS)} for call_id in ids]
+    after += [{"role": role, "content": draw(WORDS)} for role in ("user", "developer")]
+    return items + draw(st.permutations(after))
+
+
+STEPS = {"messages": messages_step(), "chat": chat_step(), "responses": responses_step()}
 
 
 def histories(data, dialect):
@@ -73,11 +90,11 @@ def test_each_request_is_valid_and_extends_the_last(dialect, target, data):
     earlier = None
     for history in histories(data, dialect):
         body = sent(dialect, target, history)
-        Model("none" if target != "anthropic" else "markers").serve(
-            dialect_for(DIALECTS[dialect], row(target)).name, body, 0
-        )
+        spoken = dialect_for(DIALECTS[dialect], row(target))
+        Model("none" if target != "anthropic" else "markers").serve(spoken.name, body, 0)
         if earlier:
-            grown = body | {"messages": body["messages"][: len(earlier["messages"])]}
+            name = spoken.history_field
+            grown = body | {name: body[name][: len(earlier[name])]}
             assert wire.dumps(grown) == wire.dumps(earlier)
         earlier = body
 

@@ -44,7 +44,7 @@ def read(part: Part, rules: Rules) -> Item | None:
         return _message("user", author + _content(item["content"]))
     if kind == "web_search_call":  # Another model made it, before the user switched.
         return _message("assistant", _content(f"[Searched the web: {wire.dumps_text(item.get('action') or {})}]"))
-    raise Ineligible(f"is a {kind} item, which only a provider that speaks Responses can read")
+    raise Ineligible(f"has the type {kind}, which only a provider that speaks Responses can read")
 
 
 def _item(kind: Kind, content: list[Json], call_id: str = "") -> Item:
