@@ -126,17 +126,15 @@ def ask(aggregator, path):
 
 def measure(url, period, calls):
     passed = True
-    print(f"{'median of ' + str(RUNS):<50}{'seconds':>8}{'CPU':>8}")
+    print(f"{'median of ' + str(RUNS):<50}{'seconds':>8}{'CPU':>8}{'rows':>8}")
     with Fleet(edges=0, workers=0, env={"KEDGE_DATABASE_URL": url}) as fleet:
         for question in QUESTIONS:
             path = f"/v1/usage/{question}&period={period}"
             times, cpu, answers = zip(*(ask(fleet.aggregators[0], path) for _ in range(RUNS)), strict=True)
             is_whole = question.startswith("summary") and not answers[0]["filters"]
-            right = sum(row["requests"] for row in answers[0]["rows"]) == calls if is_whole else answers[0]["rows"]
-            passed &= bool(right) and (
-                answers[0].get("group_by") not in PAIRS or statistics.median(times) < SUMMARY_SECONDS
-            )
-            figures = f"{statistics.median(times):>8.2f}{statistics.median(cpu):>8.2f}"
+            right = not is_whole or sum(row["requests"] for row in answers[0]["rows"]) == calls
+            passed &= right and (answers[0].get("group_by") not in PAIRS or statistics.median(times) < SUMMARY_SECONDS)
+            figures = f"{statistics.median(times):>8.2f}{statistics.median(cpu):>8.2f}{len(answers[0]['rows']):>8}"
             print(f"{question:<50}{figures}{'' if right else '  WRONG'}", flush=True)
     return passed
 

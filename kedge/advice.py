@@ -1,6 +1,5 @@
 """`kedge advice`: what to change, by what it would have saved."""
 
-import json
 import textwrap
 
 import click
@@ -23,12 +22,7 @@ INDENT = " " * 12
 @usage_api.form
 def advice(url: str, key: str | None, form: str, where: list[tuple[str, str]], **query: str | int | None) -> None:
     """Show what to change, ranked by the dollars that it would have saved."""
-    answer = usage_api.fetch(url, key, "advice", form, where, query)
-    if isinstance(answer, bytes):
-        click.echo(answer, nl=False)
-    elif form == "json":
-        click.echo(json.dumps(answer, indent=2))
-    else:
+    if answer := usage_api.for_table(url, key, "advice", form, where, query):
         _show(answer)
 
 

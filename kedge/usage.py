@@ -1,6 +1,5 @@
 """`kedge usage`: a running gateway's summary, as a table, JSON or CSV."""
 
-import json
 import sys
 from typing import Any
 
@@ -46,12 +45,7 @@ OPTIONAL = ("failed", "output_tokens", "collapses", "input_tokens", "cache_write
 @usage_api.form
 def usage(url: str, key: str | None, form: str, where: list[tuple[str, str]], **query: str | int | None) -> None:
     """Show tokens, cost, savings and cache misses."""
-    answer = usage_api.fetch(url, key, "summary", form, where, query)
-    if isinstance(answer, bytes):
-        click.echo(answer, nl=False)
-    elif form == "json":
-        click.echo(json.dumps(answer, indent=2))
-    else:
+    if answer := usage_api.for_table(url, key, "summary", form, where, query):
         _show(answer)
 
 

@@ -36,12 +36,19 @@ form = click.option(
 )
 
 
-def fetch(
+def for_table(
     url: str, key: str | None, route: str, form: str, where: list[tuple[str, str]], query: Mapping[str, object]
-) -> bytes | Row:
-    """Bytes for CSV."""
+) -> Row | None:
+    """The answer, if it is to be shown as a table. In any other form it is printed here."""
     given = [(name, str(value)) for name, value in query.items() if value is not None]
-    return asyncio.run(_fetch(url, key, route, [*given, *where, ("format", "csv" if form == "csv" else "json")]))
+    answer = asyncio.run(_fetch(url, key, route, [*given, *where, ("format", "csv" if form == "csv" else "json")]))
+    if isinstance(answer, bytes):
+        click.echo(answer, nl=False)
+    elif form == "json":
+        click.echo(json.dumps(answer, indent=2))
+    else:
+        return answer
+    return None
 
 
 def days(period: Row) -> str:

@@ -110,6 +110,7 @@ async def open_site(url, **config):
     dashboard.add_routes(app)
     async with TestClient(TestServer(app)) as client, contextlib.AsyncExitStack() as stack:
         site = Site(store, config, client)
+        site.keys = process.keys
         if config.usage.database:
             site.database = stack.enter_context(contextlib.closing(Database(config.usage.database)))
             await stack.enter_async_context(

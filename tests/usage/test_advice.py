@@ -93,6 +93,15 @@ async def test_ending_a_habit_saves_what_was_said(local, redis_url, kind, habit,
     assert spent(before) - spent(after) == pytest.approx(row["savings_usd"], rel=0.25)
 
 
+async def test_turning_mend_on_saves_what_was_said(local, redis_url):
+    after = await play(redis_url, clock, "[cache]\nmend = true")
+    before = await play(redis_url, clock)
+    row = await top_row(local, before)
+
+    assert row["setting"] == "cache.mend = true"
+    assert spent(before) - spent(after) == pytest.approx(row["savings_usd"], rel=0.25)
+
+
 @pytest.mark.parametrize("pauses", PAUSES if os.environ.get("TEST_LONG") else PAUSES[:1])
 async def test_turning_keep_warm_on_saves_what_was_said(local, redis_url, pauses):
     after = await play(redis_url, steady, "[cache]\nkeep_warm = true", pauses, talks=8)

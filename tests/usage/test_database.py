@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import sys
 import time
+import tomllib
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -14,12 +15,15 @@ from sqlalchemy import func, select, text
 
 from shared.config.usage import Usage
 from shared.redis import keys
-from shared.usage import layout
+from shared.usage import layout, remote
 from shared.usage.record import Miss, Tokens
 from shared.usage.sources import DatabaseDown
 from shared.usage.sql import engine, schema
 from shared.usage.sql.database import Database
 from tests.fleet import ROOT, Fleet, lone_redis
+from tests.upgrade import dump
+from tests.upgrade.test_upgrade import known_part
+from tests.upgrade.visit import HEADERS
 from tests.usage.conftest import DAY, open_site, record
 
 
@@ -164,3 +168,32 @@ def test_a_wrong_url_is_refused_without_being_shown(url):
     with pytest.raises(ValidationError, match=r"usage\.database_url") as raised:
         Usage(database_url=url)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.real_redis
+@pytest.mark.parametrize("release", dump.formats())
+async def test_a_released_redis_gives_the_same_reports_beside_a_new_database(redis_url, sqlite_url, release):
+    released = dump.Dump(release)
+    move = dump.Move(released.facts, released.facts["provider_url"])
+    with dump.connect(redis_url) as client:
+        dump.load(client, released.keys, move)
+    config = tomllib.loads(released.config)
+    usage = {"timezone": "UTC", "call_days": 7} | config.get("usage", {}) | {"database_url": sqlite_url}
+    async with open_site(redis_url, tenants=config["tenants"], usage=usage) as site:
+        await site.count()
+
+        for path, expected in move.report(released.facts["reports"]).items():
+            found = await (await site.client.get(path, headers=HEADERS)).json()
+            assert known_part(found, expected) == expected, path
+            if "group_by" in path:
+                crossed = await (await site.client.get(f"{path},session", headers=HEADERS)).json()
+                assert crossed["total"] == found["total"], path
+
+
+async def test_a_frozen_aggregator_leaves_the_answer_to_redis(site, monkeypatch):
+    monkeypatch.setattr(remote, "HEARD_SECONDS", 0.05)
+    await site.count(record())
+    async with site.redis.pubsub() as frozen:
+        await frozen.subscribe(keys.QUESTIONS)
+
+        assert await site.requests() == {"with-tools": 1}

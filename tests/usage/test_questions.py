@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from datetime import date, datetime, timedelta
 
+from shared.config.tenants import KeyTerms
+from shared.server.access import key_hash
 from shared.usage import periods
 from shared.usage.record import Miss
 from tests.usage.conftest import DAY, TENANTS, open_site, record
@@ -143,3 +145,12 @@ async def test_a_bad_grouping_filter_or_comparison_is_named(local):
         response = await local.client.get(f"/v1/usage/summary?{query}")
         assert response.status == 400
         assert query.split("=")[0] in (await response.json())["error"]["message"]
+
+
+async def test_a_key_is_shown_with_its_name(redis_url, sqlite_url):
+    async with open_site(redis_url, tenants=TENANTS, usage={"database_url": sqlite_url}) as site:
+        made = (await site.keys.add(KeyTerms(tenant="red", name="laptop"), key_hash("kedge_laptop"), by="ops")).id
+        await site.count(record(tenant="red", key=made, miss=Miss("system-changed", "", 5, 0.1)))
+
+        assert (await site.rows(key="kedge_red", group_by="key"))[made]["key_name"] == "laptop"
+        assert (await site.json("advice", "kedge_red"))["rows"][0]["whom"] == "tenant red, key laptop"
