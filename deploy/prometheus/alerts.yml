@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: Usage is not being added up. Check the aggregator.
 
+      - alert: KedgeUsageDatabaseLags
+        expr: max(kedge_usage_database_backlog) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Records wait in Redis for the usage database, and will in time fill it. Check the database.
+
       - alert: KedgeThinkingDropped
         expr: sum(increase(kedge_thinking_drops_total[30m])) > 3
         labels: {severity: warning}
