@@ -40,7 +40,7 @@ class Selected:
         return schema.labels.c[name]
 
     def select(self, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-        conditions = []
+        conditions: list[ColumnElement[bool]] = []
         if selection := self._selection:
             conditions.append(self.table.c.day.in_([str(day) for day in selection.days]))
             conditions += [self._has(name, fields.storable(value)) for name, value in selection.filters.items()]
