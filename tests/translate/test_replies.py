@@ -61,15 +61,6 @@ def test_calls_in_sequence_are_not_held_back_and_a_cut_stream_gets_no_stop():
     assert events[-1].name == "content_block_delta"
 
 
-def test_calls_with_one_index_and_no_ids_stay_apart():
-    _, events = relay(
-        "messages", "gemini", chunks({"content": "\n\n"}, fragment(0, '{"n":1}', ""), fragment(0, "{}", ""))
-    )
-    message = assemble(events)
-    assert [block["input"] for block in message["content"]] == [{"n": 1}, {}]
-    assert (len({block["id"] for block in message["content"]} - {""}), message["stop_reason"]) == (2, "tool_use")
-
-
 def test_a_reused_id_is_new_to_the_client_and_unchanged_to_its_provider():
     history = [user("Go."), assistant(use("call_0")), user(result("call_0"))]
     (block,) = assemble(relay("messages", "vllm", chunks(fragment(0, "{}", "call_0")), history)[1])["content"]
@@ -188,7 +179,6 @@ def test_an_echo_has_its_replys_identity_and_another_reply_has_not():
     ("data", "kind"),
     [
         (b'{"error":{"message":"Slow down","code":429}}', "rate_limit_error"),
-        (b'{"choices":[{"delta":{},"finish_reason":"error"}]}', "api_error"),
         (b'{"choices":[{"delta":{"content":7}}]}', "api_error"),
         (b"<html>", "api_error"),
     ],

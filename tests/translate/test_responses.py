@@ -5,11 +5,11 @@ import re
 import pytest
 
 from shared import sse, wire
-from shared.dialects import RESPONSES
+from shared.dialects import CHAT, MESSAGES, RESPONSES
 from shared.dialects.errors import Refusal
 from tests.translate.rig import FUNCTION, IMAGE, TOOL, answer, assemble, assistant, relay, result, row, sent, use, user
 from workers.pipeline.history.request import Request
-from workers.pipeline.translate import Ineligible, Reply, translate
+from workers.pipeline.translate import Ineligible, Reply, dialect_for, translate
 from workers.pipeline.translate.responses_to_messages.tools import flat_name
 
 GO = {"role": "user", "content": "Go."}
@@ -181,3 +181,24 @@ def test_several_texts_go_back_apart_each_with_its_phase():
 def test_an_incomplete_response_says_why(reason, stop):
     _, events = relay("messages", GPT, ended([said("One", None)], "incomplete", incomplete_details={"reason": reason}))
     assert assemble(events)["stop_reason"] == stop
+
+
+def test_a_client_that_asks_for_a_summary_is_shown_claudes_thinking():
+    body = given("anthropic", [GO], reasoning={"effort": "high", "summary": "auto"})
+    assert (body["thinking"], body["output_config"]) == (
+        {"type": "adaptive", "display": "summarized"},
+        {"effort": "high"},
+    )
+
+
+def test_an_update_adds_its_tools_and_is_named_for_what_else_it_may_hold():
+    update = {"type": "configuration_update", "tools": {"add": [{"type": "function", "name": "wait"}]}}
+    translated = translate(asked([GO, update]), row("anthropic"), "m", "", {})
+    assert [tool["name"] for tool in translated.request.get("tools")] == ["wait"]
+    assert translated.dropped == ("input.configuration_update",)
+
+
+@pytest.mark.parametrize(("client", "other"), [(MESSAGES, CHAT), (CHAT, MESSAGES)])
+def test_a_provider_that_also_speaks_responses_is_still_sent_what_its_cache_holds(client, other):
+    provider = row("compatible").model_copy(update={"dialects": {"responses": "/r", other.name: "/o"}})
+    assert dialect_for(client, provider) is other

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from shared import sse
 from shared.config.providers import Provider
-from shared.dialects import CHAT, DIALECTS, MESSAGES, RESPONSES, Dialect
+from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.dialects.errors import Refusal, error_event
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import Request
@@ -55,8 +55,8 @@ class Translated:
 
 
 def dialect_for(client: Dialect, provider: Provider) -> Dialect:
-    """The client's own if the provider speaks it, or else the first that it lists."""
-    return client if client.name in provider.dialects else DIALECTS[next(iter(provider.dialects))]
+    """The client's own if the provider speaks it, or else the first of the others that it does."""
+    return next(dialect for dialect in (client, MESSAGES, CHAT, RESPONSES) if dialect.name in provider.dialects)
 
 
 def keeps_state(client: Dialect, provider: Provider) -> bool:

@@ -17,7 +17,7 @@ def text_of(message: Json) -> str:
 
 def of(output: list[Json]) -> list[Json]:
     """Empty where the echo says it all."""
-    slots = []
+    slots: list[Json] = []
     for item in output:
         if item["type"] == "reasoning" and item.get("encrypted_content"):
             slots.append({"summary": []} | _only(item, "type", "id", "summary", "encrypted_content"))

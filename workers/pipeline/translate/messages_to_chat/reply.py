@@ -21,7 +21,6 @@ from workers.pipeline.translate.usage import Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOPS = {"length": "max_tokens", "content_filter": "refusal"}
-_FAILURES = ("error", "abort", "insufficient_system_resource")
 _DELTAS = {
     "text": ("text_delta", "text"),
     "thinking": ("thinking_delta", "thinking"),
@@ -34,7 +33,7 @@ class _Block:
     opening: Json
     pieces: list[str] = field(default_factory=list)
     sent: int | None = None  # How many pieces the client has, once it has the opening.
-    source: str = ""  # The target's own id for a call, or its field for reasoning.
+    source: str = ""  # The target's field for reasoning.
     echoed: Json = field(default_factory=dict)
 
     @property
@@ -52,10 +51,6 @@ class _Block:
             return self.pieces[-1].rstrip().endswith("}") and wire.loads(self.said) is not None
         except (IndexError, ValueError):
             return False
-
-    def goes_on_with(self, call_id: str, function: Json) -> bool:
-        """Some servers repeat a call's name in each fragment. Gemini gives all calls one index, and at times no id."""
-        return call_id in ("", self.source) and not (function.get("arguments") and self.is_whole())
 
 
 def shows_thinking(request: Request) -> bool:
@@ -139,8 +134,6 @@ class MessagesReply:
         for choice in (chunk.get("choices") or ())[:1]:
             self._read_delta(choice.get(key) or {}, whole=key == "message")
             finish = choice.get("finish_reason")
-            if finish in _FAILURES:
-                raise ReplyFailed(choice.get("error") or f"The provider ended its reply early: {finish}.")
             if finish in _STOPS:
                 self._stop["stop_reason"] = _STOPS[finish]
             matched = choice.get("stop_reason") or choice.get("matched_stop")  # From vLLM and SGLang.
@@ -168,22 +161,15 @@ class MessagesReply:
 
     def _read_call(self, call: Json, index: Any) -> None:
         function = call.get("function") or {}
-        given = call.get("id") or ""
-        block = self._calls.get(index)
-        if not block or (function.get("name") and not block.goes_on_with(given, function)):
-            block = _Block({"type": "tool_use", "id": self._call_id(given), "name": "", "input": {}}, source=given)
-            self._blocks.append(block)
-            self._calls[index] = block
-        if block.sent is None and function.get("name") not in (None, block.opening["name"]):
-            block.opening["name"] += function["name"]
+        if index not in self._calls:
+            call_id = call_ids.distinct(text(call["id"]), self._taken)
+            self._taken.add(call_id)
+            self._calls[index] = _Block({"type": "tool_use", "id": call_id, "name": function["name"], "input": {}})
+            self._blocks.append(self._calls[index])
+        block = self._calls[index]
         if arguments := function.get("arguments"):
-            block.pieces.append(arguments if isinstance(arguments, str) else wire.dumps_text(arguments))
+            block.pieces.append(text(arguments))
         block.echoed |= {name: call[name] for name in self._provider.echoed_fields if call.get(name)}
-
-    def _call_id(self, given: str) -> str:
-        call_id = call_ids.distinct(text(given) or f"call_{self._head['id'][4:]}_{len(self._blocks)}", self._taken)
-        self._taken.add(call_id)
-        return call_id
 
     def _end(self) -> None:
         if not self._head["id"]:
@@ -197,7 +183,7 @@ class MessagesReply:
             block = self._blocks[self._live]
             at = {"index": self._index}
             closing = self.ended or (self._live + 1 < len(self._blocks) and block.is_whole())
-            # A call's name is whole once its arguments begin. Anthropic would refuse the echo of a blank text.
+            # Anthropic would refuse the echo of a blank text.
             if block.sent is None and (bool(block.said.strip()) or (closing and block.kind != "text")):
                 events.append({"type": "content_block_start", **at, "content_block": block.opening})
                 block.sent = 0

@@ -19,7 +19,10 @@ class ResponsesToMessages:
         tools = converted.fields.get("tools")
         chat = Request(CHAT, {"messages": TURNS}, converted.turns)
         chat = chat.setting(tools=tools, **as_chat(request, dropped, has_tools=bool(tools)))
-        return converted.setting(**for_messages(chat, provider, rules, dropped))
+        fields = for_messages(chat, provider, rules, dropped)
+        if fields.get("thinking") == {"type": "adaptive"} and request.get("reasoning").get("summary"):
+            fields["thinking"]["display"] = "summarized"  # The newest models show none unless they are asked.
+        return converted.setting(**fields)
 
     def reply(self, request: Request, provider: Provider, model: str, created: int) -> ResponsesReply:
         return ResponsesReply(request, provider, model, created)

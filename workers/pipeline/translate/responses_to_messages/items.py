@@ -7,10 +7,10 @@ from shared.wire import Json
 from workers.pipeline.history.request import Part
 from workers.pipeline.translate import echo
 from workers.pipeline.translate.content import messages_block, tool_input
-from workers.pipeline.translate.responses_to_messages.tools import DECLARING_ITEMS, SEARCH, TEXT_PARAMETER, flat_name
+from workers.pipeline.translate.responses_to_messages.tools import SEARCH, TEXT_PARAMETER, flat_name
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, text
 
-Kind = Literal["system", "user", "thinking", "assistant", "result"]
+Kind = Literal["system", "user", "thinking", "assistant", "result", "update"]
 
 _KINDS: dict[str, Kind] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _CALLS = ("function_call", "custom_tool_call", "tool_search_call")
@@ -33,7 +33,9 @@ def read(part: Part, rules: Rules) -> Item | None:
     if kind == "reasoning":
         thinking = echo.unseal(item.get("encrypted_content"), rules.provider, rules.target)
         return _item("thinking", [thinking]) if thinking else None
-    if kind in DECLARING_ITEMS or (kind.startswith(SEARCH) and item.get("execution") == "server"):
+    if kind == "configuration_update":
+        return _item("update", [])
+    if kind == "additional_tools" or (kind.startswith(SEARCH) and item.get("execution") == "server"):
         return None
     if kind in _CALLS:
         return _item("assistant", [_call(item)], item["call_id"])

@@ -16,14 +16,14 @@ from workers.pipeline.translate.translator import Turns
 def convert(request: Request, turns: Turns, rules: Rules, dropped: list[str]) -> tuple[Request, dict[int, int]]:
     """Also gives, for the first text or call of each reply, the index of its item and that of its message."""
     refuse_held_state(request)
-    history = _History(rules)
+    history = _History(rules, dropped)
     for name, role in (("instructions", "system"), ("input", "user")):
         if request.get(name):
             with reading(name):
                 history.add(request.fields[name].derive(_plain, role, rules), 0)
     try:
         for index, turn in enumerate(turns):
-            history.add(turn and turn.derive(items.read, rules), index)
+            history.add(turn.derive(items.read, rules) if turn else None, index)
     except (Ineligible, *MALFORMED) as fault:
         raise located(fault, f"input[{index}]") from None
     history.end_round()
@@ -48,6 +48,7 @@ class _History:
     """Gathers items in rounds: a reply, its results, and then whatever else was said before the next reply."""
 
     rules: Rules
+    dropped: list[str]
     system: list[Part] = field(default_factory=list)
     messages: list[Part] = field(default_factory=list)
     places: dict[int, int] = field(default_factory=dict)
@@ -59,6 +60,9 @@ class _History:
 
     def add(self, item: Item | None, index: int) -> None:
         if not item:
+            return
+        if item.kind == "update":  # Only the tools that it adds take effect.
+            self.dropped.append("input.configuration_update")
             return
         if item.kind in ("thinking", "assistant"):
             self._add_to_reply(item, index)

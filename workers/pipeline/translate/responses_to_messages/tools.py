@@ -13,7 +13,7 @@ from workers.pipeline.translate.rules import Ineligible, reading, text
 
 TEXT_PARAMETER = "input"  # The one parameter of a custom tool.
 SEARCH = "tool_search"
-DECLARING_ITEMS = ("additional_tools", "configuration_update")
+_DECLARING_ITEMS = ("additional_tools", "configuration_update", "tool_search_output")
 _DEFAULT_NAMESPACE = "functions"
 _LONGEST_STEM = 55  # With its digest, a name has at most 64 characters.
 _TEXT_SCHEMA = {
@@ -53,7 +53,7 @@ def offer(request: Request) -> Offer:
 
 def _declared_in(part: Part) -> Part | None:
     item = part.value
-    if not isinstance(item, dict) or item.get("type") not in (*DECLARING_ITEMS, "tool_search_output"):
+    if not isinstance(item, dict) or item.get("type") not in _DECLARING_ITEMS:
         return None
     tools = item.get("tools")
     if isinstance(tools, dict):
