@@ -93,6 +93,8 @@ def test_what_is_left_out_is_named():
     given = request("chat", temperature=0, stop=["x"], reasoning_effort="high")
     assert fitted(given, "openai:gpt-5.5").dropped == ("temperature", "stop")
     assert fitted(request("chat", reasoning_effort="high", **TOOLS), "openai:gpt-5.5").dropped == ("reasoning_effort",)
+    assert fitted(request("chat", **TOOLS), "openai:gpt-5.5").dropped == ("reasoning_effort",)
+    assert fitted(request("chat", tool_choice="required"), "deepseek").dropped == ("thinking",)
 
 
 @pytest.mark.parametrize(

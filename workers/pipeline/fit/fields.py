@@ -78,12 +78,11 @@ def write(request: Request, path: str, value: Any) -> Request:
 
 
 def override(request: Request, values: Mapping[str, Any], dropped: list[str]) -> Request:
-    """None takes a field out."""
+    """None takes a field out. A default that is overridden is named too: the client may be counting on it."""
     for path, value in values.items():
-        if (given := read(request, path)) == value:
+        if read(request, path) == value:
             continue
-        if given is not None:
-            dropped.append(path)
+        dropped.append(path)
         request = drop(request, [path], []) if value is None else write(request, path, value)
     return request
 
