@@ -7,6 +7,7 @@ import pytest
 
 from tests.fleet import Fleet
 from tests.upgrade import dump, story
+from tests.upgrade.fitted import as_released
 from tests.upgrade.visit import Visit
 
 pytestmark = pytest.mark.real_redis
@@ -47,9 +48,4 @@ def test_targets_are_stored_under_the_same_digests(written):
 
 @pytest.mark.parametrize("call", RELEASED.facts["sent"])
 def test_the_provider_gets_the_same_bytes_and_headers(written, call):
-    sent = written.facts["sent"][call]
-    if call.startswith("chat "):  # On Chat, this model takes tools only with reasoning off.
-        body = sent["body"].replace(',"reasoning_effort":"none"', "")
-        sent = sent | {"body": body, "headers": sent["headers"] | {"content-length": str(len(body.encode()))}}
-
-    assert sent == RELEASED.facts["sent"][call]
+    assert as_released(call, written.facts["sent"][call]) == RELEASED.facts["sent"][call]
