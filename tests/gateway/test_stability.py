@@ -68,6 +68,22 @@ async def test_one_programs_one_offs_take_nothing_from_anothers_conversations(be
     assert [call.bill.fresh for call in calls] == [0] * len(calls)
 
 
+async def test_a_new_program_is_written_at_a_dear_write_price_after_anothers_one_offs(bench):
+    price = "{ input = 1, cache_read = 0.1, cache_write = 2, output = 5 }"
+    bench.worker(f'[models.dear]\ntargets = [{{ provider = "anthropic", model = "dear", price = {price} }}]')
+    for _ in range(5):
+        await bench.send(Talk(model="dear"))
+
+    assert {call.bill.fresh for call in bench.anthropic.calls} == {0}
+
+
+async def test_one_offs_whose_first_line_is_never_the_same_stop_being_written(bench):
+    for number in range(16):
+        await bench.send(Talk(system=words(number, 1200)))
+
+    assert bench.anthropic.calls[-1].bill.written == 0
+
+
 async def test_conversations_that_start_together_are_all_written(bench):
     talks = [Talk(system=habits.SYSTEM) for _ in range(8)]
     for _ in range(3):
@@ -110,3 +126,36 @@ async def test_a_habit_that_is_no_longer_written_is_still_named_with_what_ending
     saved = sum(record.cost_usd for record in changing) - sum(record.cost_usd for record in steady)
     assert {record.miss.cause for record in changing[1:]} == {cause}
     assert sum(record.miss.cost_usd for record in changing) == pytest.approx(saved, rel=0.05)
+
+
+async def test_what_a_call_leaves_in_redis_does_not_grow_with_its_history(bench):
+    async def left_by_five_calls(talk):
+        await bench.store.client.flushall()
+        for _ in range(5):
+            await bench.send(talk.reply())
+        await bench.store.ask("PING")
+        trails = [await bench.store.client.hget(key, "trail") for key in await bench.store.client.keys("*:trail:*")]
+        return sorted(map(len, trails))[:-1], await bench.store.client.dbsize()
+
+    short, long = Talk().reply(), Talk()
+    for number in range(500):
+        long.reply(f"Point {number}.")
+
+    short_sizes, short_keys = await left_by_five_calls(short)
+    long_sizes, long_keys = await left_by_five_calls(long)
+
+    assert sum(long_sizes) < 1.1 * sum(short_sizes)
+    assert long_keys < 1.5 * short_keys
+
+
+async def test_a_fork_from_far_back_in_a_long_conversation_reads_its_trunk(bench):
+    talk = Talk()
+    for number in range(50):
+        talk.reply(f"Point {number}.")
+    await bench.send(talk)
+    await bench.send(talk.fork().reply("One way."))
+
+    await bench.send(talk.reply("Another."))
+
+    assert bench.anthropic.calls[-1].bill.read >= bench.anthropic.calls[0].bill.total
+    assert (await bench.last()).miss is None

@@ -89,8 +89,8 @@ class SightingLog:
             return
         deadline = self._clock() + (PATIENCE * (trail.at - last.at) if last else 0)
         notes = [item for pair in outlook.notes.items() for item in pair]
-        arguments = (*self._common(tenant, life), answered, trail.awaited, deadline, *notes)
-        self._store.tell("EVAL", _LEAVE, 1, keys.AWAITED(tenant), *arguments)
+        arguments = (*self._common(tenant, life), answered, trail.awaited, deadline)
+        self._store.tell("EVAL", _LEAVE, 1, keys.AWAITED(tenant), *arguments, *notes)
 
     def _common(self, tenant: str, life: float) -> tuple[str, str, float, float]:
         return keys.TALLY(tenant), keys.SIGHTED(tenant), self._clock(), life

@@ -59,6 +59,8 @@ class Trails:
         key = _key(tenant, trail.end)
         if before and before.end != trail.end:
             self._store.tell("HDEL", _key(tenant, before.end), "idle")
+            if slim := trails.superseded(before):
+                self._store.tell("HSET", _key(tenant, before.end), "trail", _encode(slim))
             self._store.tell("EXPIRE", _key(tenant, before.end), self._short_life)
         self._store.tell("HSET", key, "trail", _encode(trail), "idle", request_id, "renewed", "")
         self._store.tell("EXPIRE", key, self._short_life if trail.ending == "one-off" else self._life)

@@ -3,7 +3,7 @@
 import msgspec
 
 from workers.pipeline.accounting.outcome import Outcome
-from workers.pipeline.cache.trail import Ending, Trail, Warmth, link
+from workers.pipeline.cache.trail import Trail, Warmth, link
 from workers.pipeline.planning.writes import same_length
 
 MOST_TARGETS = 8
@@ -20,7 +20,6 @@ def next_trail(outcome: Outcome) -> Trail:
     if left := _warmth(outcome):
         warmth[plan.target.id] = left
     calls = last.calls + 1 if last else 1
-    ending: Ending = "one-off" if call.is_one_off else "tool-call" if outcome.reader.calls_tools else "answer"
     return Trail(
         conversation=call.conversation,
         shard=call.shard,
@@ -28,7 +27,7 @@ def next_trail(outcome: Outcome) -> Trail:
         end=history.end(len(history.blocks)),
         blocks=len(history.blocks),
         at=outcome.began,
-        ending=ending,
+        ending=outcome.ending,
         target=plan.target.id,
         warmth=warmth,
         toolset=history.toolset or (last.toolset if last and call.extends else b""),

@@ -23,7 +23,7 @@ Seen = Literal["new", "pending", "again"]
 FIRST_LINE_CHARACTERS = 200
 NEAR = 3  # Blocks around each point at which prompts tend to part.
 OPENING_BLOCKS = 8
-FAMILY_WEIGHT = 10  # In calls. A family holds other programs too, so it takes many of them to move a new head.
+FAMILY_WEIGHT = 8  # In calls. A family holds other programs too, so it takes many of them to move a new head.
 _NUMBER = re.compile(r"(?<![a-z\d])\d+(?![a-z\d])")
 
 
@@ -53,7 +53,10 @@ class Sightings:
 
     def chance(self, label: str, prior: float, weight: float) -> float:
         """`weight` is how many calls the prior counts for against the head's own."""
-        usual = self.family.get(label, Tally()).rate(prior, FAMILY_WEIGHT)
+        family = self.family.get(label, Tally())
+        usual = family.rate(prior, FAMILY_WEIGHT)
+        if family.sent < FAMILY_WEIGHT:  # A few other programs' one-offs are no reason to doubt this one.
+            usual = max(usual, prior)
         return self.own.get(label, Tally()).rate(usual, weight)
 
     def note(self, label: str) -> str:

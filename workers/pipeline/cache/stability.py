@@ -17,7 +17,7 @@ from workers.pipeline.history.chain import History
 from workers.pipeline.target import Rates
 
 # Chances before there is any evidence.
-LIKELY = 0.6
+LIKELY = 0.7
 UNLIKELY = 0.1
 ALMOST_SURE = 0.9
 
@@ -85,7 +85,7 @@ def _track(history: History, last: Trail, found: Sightings) -> Track:
 def _shared(history: History, found: Sightings, lengths: list[int]) -> dict[int, float]:
     """A prefix that was worth writing when it was new is there to be read now."""
     expects_more = history.shape == "with-tools" and not sightings.forced_tool(history)
-    chances = {}
+    chances: dict[int, float] = {}
     for length in lengths:
         is_head = length <= history.head
         prior = LIKELY if is_head or expects_more else UNLIKELY

@@ -17,6 +17,7 @@ from workers.pipeline.history.request import Part
 Ending = Literal["tool-call", "answer", "one-off"]  # A one-off is a no-tools call that extended nothing.
 
 PRINT_BYTES = 4
+KEPT_TURN_PRINTS = 64
 SETTINGS = (
     *("model", "tool_choice", "parallel_tool_calls", "thinking", "reasoning", "reasoning_effort", "output_config"),
     *("output_format", "response_format", "text", "verbosity", "speed", "service_tier", "context_management"),
@@ -148,6 +149,13 @@ def split(joined: bytes) -> list[bytes]:
     return [joined[start : start + PRINT_BYTES] for start in range(0, len(joined), PRINT_BYTES)]
 
 
+def superseded(trail: Trail) -> Trail | None:
+    """Without the prints of a long history, which only the latest call needs: in all, they would grow as its square."""
+    if len(trail.prints.turns) <= KEPT_TURN_PRINTS * PRINT_BYTES:
+        return None
+    return msgspec.structs.replace(trail, prints=msgspec.structs.replace(trail.prints, turns=b""))
+
+
 def link(history: History, blocks: int) -> bytes:
     """A name for a history's last two blocks, by which its trail is found when the chain before them breaks."""
     return b"".join([block.digest[:8] for block in history.blocks[max(history.head, blocks - 2) : blocks]]).ljust(16)
@@ -155,12 +163,12 @@ def link(history: History, blocks: int) -> bytes:
 
 def likelier(history: History, extended: Trail | None, linked: Trail | None) -> Trail | None:
     """The call before this one: the latest that it extends, unless it is plainly an edit of a later one."""
-    if not linked or (extended and linked.blocks <= extended.blocks):
+    if not linked or not linked.prints.turns or (extended and linked.blocks <= extended.blocks):
         return extended
     before = split(linked.prints.turns)
     now = {turn.print for turn in history.turns}
     # With another ending, it is a fork beside this call, unless exactly one reply has come since.
-    if before and before[-1] not in now and linked.reply != link(history, _answered_before(history)):
+    if before[-1] not in now and linked.reply != link(history, _answered_before(history)):
         return extended
     return linked if 2 * sum(turn in now for turn in before) >= len(before) else extended
 

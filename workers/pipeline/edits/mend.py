@@ -61,7 +61,7 @@ def mend(history: History, known: Mapping[int, Mend], first: bytes) -> Mended:
     """`known` is by turn. `first` is the system prompt of the latest of those before the last turn, if it is held."""
     last = len(history.turns) - 1
     stored = known.get(last)
-    earlier = [(at, entry) for at, entry in reversed(known.items()) if at != last]
+    earlier = [(at, known[at]) for at in sorted(known, reverse=True) if at != last]
     current = [block.part.derive(_text) or "" for block in history.blocks[: history.head]]
     texts = wire.loads(first) if first else []
     note = _note(texts, current) if len(texts) == len(current) else None
