@@ -1,17 +1,22 @@
 """`kedge check`: find what would stop a process from working, and say how to mend it."""
 
+import asyncio
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 import redis
+from redis.asyncio import Redis
+from redis.asyncio.sentinel import MasterNotFoundError
 
 from kedge import options
 from kedge.private_redis import OLDEST_VERSION
 from shared.config import thrift
 from shared.config.settings import Config, ConfigError, load
+from shared.redis import address, faults, keys
 
+SENTINEL_URL = "redis+sentinel://:PASSWORD@HOST:26379,HOST:26379/NAME"
 CONNECT_SECONDS = 2.0  # Long enough for a Redis that was started at the same moment.
 
 
@@ -27,6 +32,7 @@ def check(config_path: Path | None, redis_url: str | None, volatile: bool) -> No
     config = checked_config(config_path, needs_provider_keys=True)
     if redis_url:
         check_redis(redis_url)
+        _check_writes(redis_url)
     click.echo("No fault found.")
     click.echo(thrift.savings(config.cache, config.compression, "off" if volatile else "safe"))
 
@@ -40,6 +46,8 @@ def checked_config(path: Path | None, *, needs_provider_keys: bool) -> Config:
 
 def check_redis(url: str) -> None:
     info = _info(url)
+    if info.get("redis_mode", info.get("server_mode")) == "sentinel":
+        raise click.ClickException(f"This is a Sentinel. Write {SENTINEL_URL}.")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         raise click.ClickException(
             f"This Redis evicts keys ({policy}), so it could lose what providers were sent. "
@@ -51,17 +59,32 @@ def check_redis(url: str) -> None:
         raise click.ClickException("This Redis is a cluster. Use one with cluster mode off.")
 
 
+def _check_writes(url: str) -> None:
+    """A process starts without this, since it can wait for a failover to end."""
+    try:
+        asyncio.run(_ask(url, "DEL", keys.NOTHING))
+    except redis.RedisError as fault:
+        raise click.ClickException(f"Cannot write to Redis. {faults.cause_of(fault)}") from None
+
+
+async def _ask(url: str, *command: str) -> Any:
+    pool = address.pool_for(url)
+    try:
+        return await Redis(connection_pool=pool).execute_command(*command)
+    finally:
+        await address.close(pool)
+
+
 def _info(url: str) -> dict[str, Any]:
     """No message here quotes the URL or a fault in parsing it, since either may hold the password."""
     deadline = time.monotonic() + CONNECT_SECONDS
     while True:
         try:
-            with redis.Redis.from_url(url, socket_timeout=CONNECT_SECONDS) as client:
-                return cast(dict[str, Any], client.info())
+            return dict(asyncio.run(_ask(url, "INFO")))
         except (ValueError, TypeError):
             raise click.ClickException(
                 "The Redis URL cannot be read. Write redis://:PASSWORD@HOST:PORT, rediss://... for TLS, "
-                "or unix:///PATH, and percent-encode the password."
+                f"unix:///PATH or {SENTINEL_URL}, and percent-encode the password."
             ) from None
         except redis.AuthenticationError:
             raise click.ClickException(
@@ -69,7 +92,12 @@ def _info(url: str) -> dict[str, Any]:
             ) from None
         except redis.RedisError as fault:
             if time.monotonic() > deadline:
-                raise click.ClickException(
-                    f"Cannot use Redis: {fault}\nStart it, or correct --redis or KEDGE_REDIS_URL."
-                ) from None
+                raise click.ClickException(_unreachable(fault)) from None
             time.sleep(0.1)
+
+
+def _unreachable(fault: redis.RedisError) -> str:
+    advice = "Start it, or correct --redis or KEDGE_REDIS_URL."
+    if isinstance(fault, MasterNotFoundError):
+        advice = "Check the Sentinels' addresses and the primary's name. Give their password as ?sentinel_password=..."
+    return f"Cannot use Redis: {fault}\n{advice}"

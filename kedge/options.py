@@ -22,18 +22,7 @@ host = from_environment(
 )
 port = partial(click.option, "--port", type=click.IntRange(1, 65535), metavar="PORT")
 edge_port = port(envvar=["KEDGE_PORT", "PORT"], show_envvar=True, default=8484, help="The port for clients.")
-
-
-def _with_host_check(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
-    """Unless it is told otherwise, redis-py 5 accepts a certificate that was issued to any host."""
-    if url and url.startswith("rediss://") and "ssl_check_hostname=" not in url and "ssl_cert_reqs=none" not in url:
-        return f"{url}{'&' if '?' in url else '?'}ssl_check_hostname=true"
-    return url
-
-
-redis = partial(
-    from_environment, "--redis", "redis_url", envvar="KEDGE_REDIS_URL", metavar="URL", callback=_with_host_check
-)
+redis = partial(from_environment, "--redis", "redis_url", envvar="KEDGE_REDIS_URL", metavar="URL")
 
 
 def _as_origin(_context: click.Context, _option: click.Parameter, url: str) -> str:

@@ -32,7 +32,6 @@ async def serve(process: Process) -> None:
         role.background(intake.beat(), meter.resend(), gateway.keep_warm(), BudgetAlerts(process).run()),
     ):
         await asyncio.gather(intake.take_calls(), batches.run())
-    meter.flush()
     await gateway.close()
 
 

@@ -5,6 +5,7 @@ path because it would add coroutines and timers to each of a call's round trips.
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
@@ -13,13 +14,18 @@ import hiredis
 from redis import exceptions
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import DefaultParser
+from redis.asyncio.sentinel import SentinelConnectionPool
 
-TIMEOUT_SECONDS = 3.0
+from shared import keepalive
+from shared.redis import faults
+from shared.redis.address import TIMEOUT_SECONDS
+
 TICKS = 6  # A timeout is counted in ticks of the loop, so that time spent on a huge body is not taken for Redis's.
 
 Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
 _pack: Callable[[Any], bytes] = hiredis.pack_command
+_RUN_ID = re.compile(rb"run_id:(\w+)")
 
 
 class Link(asyncio.Protocol):
@@ -31,6 +37,8 @@ class Link(asyncio.Protocol):
     def __init__(self, pool: ConnectionPool, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
         self.on_message: Callable[[bytes], None] | None = None  # For a link that subscribes.
         self.on_lost: Callable[[], None] = lambda: None
+        self.server = b""  # The run id of the Redis at the other end, which each start changes.
+        self._pool = pool
         self._settings: Any = pool.make_connection()
         self._tick_seconds = timeout_seconds / TICKS
         self._quiet_ticks = 0
@@ -58,6 +66,8 @@ class Link(asyncio.Protocol):
             self._opening = self._opening or asyncio.create_task(self._open())
 
     def close(self, fault: exceptions.RedisError | None = None) -> None:
+        if fault:
+            faults.report(fault)
         if self._opening:
             self._opening.cancel()
         if self._transport:
@@ -66,6 +76,7 @@ class Link(asyncio.Protocol):
         unanswered = self._unanswered
         self._unanswered = deque()
         self._opening = self._transport = None
+        self.server = b""
         self._unsent.clear()
         for answer in unanswered:
             if answer and not answer.done():
@@ -76,12 +87,15 @@ class Link(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._opening = None
         self._reader = hiredis.Reader(replyError=DefaultParser.parse_error)
+        self._info = self._loop.create_future()
+        self._info.add_done_callback(asyncio.Future.exception)  # Nobody awaits it.
         settings = self._settings
         greeting: list[Command] = (
             [("AUTH", settings.username or "default", settings.password)] if settings.password else []
         )
         greeting += [("SELECT", settings.db)] if settings.db else []
-        self._unsent[:0] = map(_pack, greeting)
+        self._unsent[:0] = map(_pack, [*greeting, ("INFO", "server")])
+        self._unanswered.appendleft(self._info)
         self._unanswered.extendleft(None for _ in greeting)
         self.flush()
 
@@ -95,8 +109,16 @@ class Link(asyncio.Protocol):
         while (reply := self._reader.gets()) is not False:
             if type(reply) is list and self.on_message and reply[0] == b"message":
                 self.on_message(reply[2])
-            elif self._unanswered and (answer := self._unanswered.popleft()) and not answer.done():
-                (answer.set_exception if isinstance(reply, exceptions.RedisError) else answer.set_result)(reply)
+                continue
+            answer = self._unanswered.popleft() if self._unanswered else None
+            if isinstance(reply, exceptions.RedisError):
+                faults.report(reply)
+                if answer and not answer.done():
+                    answer.set_exception(reply)
+            elif answer is self._info:
+                self.server = b"".join(_RUN_ID.findall(reply))
+            elif answer and not answer.done():
+                answer.set_result(reply)
 
     def _queue(self, command: Command, answer: asyncio.Future[Any] | None) -> None:
         self._unsent.append(_pack(command))
@@ -115,13 +137,23 @@ class Link(asyncio.Protocol):
         self._timer = self._loop.call_later(self._tick_seconds, self._tick) if self._unanswered else None
 
     async def _open(self) -> None:
-        settings = self._settings
         try:
-            if hasattr(settings, "path"):
-                await self._loop.create_unix_connection(lambda: self, settings.path)
-            else:
-                tls = settings.ssl_context.get() if hasattr(settings, "ssl_context") else None
-                await self._loop.create_connection(lambda: self, settings.host, settings.port, ssl=tls)
+            await self._connect()
         except OSError as fault:
             self._opening = None
             self.close(exceptions.ConnectionError(f"cannot connect to Redis: {fault}"))
+        except exceptions.RedisError as fault:
+            self._opening = None
+            self.close(fault)
+
+    async def _connect(self) -> None:
+        settings = self._settings
+        if hasattr(settings, "path"):
+            await self._loop.create_unix_connection(lambda: self, settings.path)
+            return
+        if isinstance(self._pool, SentinelConnectionPool):
+            settings.host, settings.port = await self._pool.get_master_address()
+        tls = settings.ssl_context.get() if hasattr(settings, "ssl_context") else None
+        transport, _ = await self._loop.create_connection(lambda: self, settings.host, settings.port, ssl=tls)
+        if not transport.is_closing():
+            keepalive.turn_on(transport.get_extra_info("socket"))

@@ -1,19 +1,28 @@
-"""Redis, with a timeout on every call."""
+"""Redis, with a timeout on every call, followed through failovers."""
 
+import asyncio
 import contextlib
 import hashlib
+import time
 from typing import Any
+from weakref import WeakSet
 
+import structlog
 from redis.asyncio import Redis
-from redis.exceptions import NoScriptError, OutOfMemoryError, RedisError
+from redis.asyncio.sentinel import SentinelConnectionPool
+from redis.exceptions import NoScriptError, RedisError
 
-from shared.dialects.errors import Refusal, unavailable
-from shared.redis.link import TIMEOUT_SECONDS, Argument, Link
+from shared.redis import address, faults, keys
+from shared.redis.faults import refusal_for as refusal_for
+from shared.redis.journal import Journal
+from shared.redis.link import Argument, Link
 
-
-def refusal_for(fault: RedisError) -> Refusal:
-    full = isinstance(fault, OutOfMemoryError) or "OOM" in str(fault)
-    return unavailable("Kedge's Redis is full." if full else "Kedge cannot use its Redis.")
+WATCH_SECONDS = 0.5
+# How often a new connection is made, to see where the URL leads now. Sentinel lets the old primary take writes for
+# seconds after a planned failover, and those are lost.
+LOOK_SECONDS = 3
+SENTINEL_LOOK_SECONDS = 1
+log = structlog.get_logger()
 
 
 class Script:
@@ -23,18 +32,30 @@ class Script:
 
 
 class Store:
-    """`client` is an ordinary pooled client. `ask`, `tell` and `run` share one `Link`, and so keep their order."""
+    """`client` is an ordinary pooled client. `ask`, `tell`, `run` and `journal` share one `Link`, and keep order."""
 
     def __init__(self, url: str) -> None:
-        self.client: Redis = Redis.from_url(url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS)
+        self._pool = address.pool_for(url)
+        self._links: WeakSet[Link] = WeakSet()
         self._link = self.link()
+        self._server = b""  # The last one that took writes.
+        self.client = Redis(connection_pool=self._pool)
+        self.journal = Journal(self._link)
+        self.replaced_at = float("-inf")  # When a restart or failover was last noticed, by `time.monotonic`.
         self.ask = self._link.ask
         self.tell = self._link.tell
         self.flush = self._link.flush
 
-    def link(self, timeout_seconds: float = TIMEOUT_SECONDS) -> Link:
+    def link(self, timeout_seconds: float = address.TIMEOUT_SECONDS) -> Link:
         """A connection of the caller's own, for commands that block or subscribe."""
-        return Link(self.client.connection_pool, timeout_seconds)
+        link = Link(self._pool, timeout_seconds)
+        self._links.add(link)
+        return link
+
+    @property
+    def is_settled(self) -> bool:
+        """False from the loss of a server until the journal has been sent to the next."""
+        return self._link.server == self._server
 
     async def run(self, script: Script, keys: list[str], *arguments: Argument) -> Any:
         try:
@@ -42,8 +63,54 @@ class Store:
         except NoScriptError:
             return await self.ask("EVAL", script.source, len(keys), *keys, *arguments)
 
+    async def watch(self) -> None:
+        """Keep every connection on the primary. One that only reads or listens would never learn of a failover."""
+        await asyncio.gather(self._leave_replicas(), self._follow_the_url())
+
     async def close(self) -> None:
+        self.journal.resend()
         with contextlib.suppress(RedisError):
             await self.ask("PING")  # All that was told before has then been run.
         self._link.close()
-        await self.client.aclose()
+        await address.close(self._pool)
+
+    async def _leave_replicas(self) -> None:
+        while True:
+            try:
+                await self.ask("DEL", keys.NOTHING)
+            except RedisError as fault:
+                if faults.cause_of(fault) == faults.REPLICA:
+                    await self._leave(list(self._links))
+            else:
+                await self._catch_up()
+            await asyncio.sleep(WATCH_SECONDS)
+
+    async def _catch_up(self) -> None:
+        is_replaced = bool(self._server) and not self.is_settled
+        self._server = self._link.server
+        if is_replaced:
+            log.info("Redis has restarted or failed over")
+            self.replaced_at = time.monotonic()
+            self.journal.replay()
+            await self._leave(self._not_on(self._server))
+        self.journal.resend()
+
+    async def _follow_the_url(self) -> None:
+        """A primary that has been replaced may not know it, and go on taking writes."""
+        has_sentinels = isinstance(self._pool, SentinelConnectionPool)
+        while "path" not in self._pool.connection_kwargs:
+            await asyncio.sleep(SENTINEL_LOOK_SECONDS if has_sentinels else LOOK_SECONDS)
+            with contextlib.closing(Link(self._pool)) as newest, contextlib.suppress(RedisError):
+                before = {link: link.server for link in self._links}  # One that connects meanwhile may know better.
+                await newest.ask("DEL", keys.NOTHING)
+                if strays := [link for link in self._not_on(newest.server) if link.server == before.get(link)]:
+                    await self._leave(strays)
+
+    def _not_on(self, server: bytes) -> list[Link]:
+        return [link for link in self._links if server and link.server and link.server != server]
+
+    async def _leave(self, links: list[Link]) -> None:
+        for link in links:
+            link.close()
+        with contextlib.suppress(RedisError):
+            await self._pool.disconnect()

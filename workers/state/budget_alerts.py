@@ -76,6 +76,7 @@ class BudgetAlerts:
 
     async def _round(self, url: str) -> None:
         if not await self._store.ask("SET", keys.BUDGET_ALERTS, 1, "NX", "EX", LEASE_SECONDS):
+            self._store.tell("EXPIRE", keys.BUDGET_ALERTS, LEASE_SECONDS, "LT")  # In case the clock has stepped back.
             return
         pause = ROUND_SECONDS
         try:

@@ -1,12 +1,10 @@
 """Tenants' and keys' budgets. A call holds its worst-case price before it is sent, so racing calls cannot overspend."""
 
-import asyncio
 import math
 import secrets
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
@@ -105,12 +103,7 @@ class Budgets:
     def settle(self, hold: Hold | None, cost_usd: float) -> None:
         if hold:
             sums = (-hold.nanodollars, round(cost_usd * NANO))
-            settling = self._store.ask("EVAL", _SETTLE, len(hold.accounts), *hold.accounts, hold.id, *sums)
-            settling.add_done_callback(partial(self._settle_again, hold, cost_usd))
-
-    def _settle_again(self, hold: Hold, cost_usd: float, settling: asyncio.Future[Any]) -> None:
-        if settling.exception():
-            asyncio.get_running_loop().call_later(1, self.settle, hold, cost_usd)
+            self._store.journal.send("EVAL", _SETTLE, len(hold.accounts), *hold.accounts, hold.id, *sums)
 
     async def _take(self, hold: Hold, budgets: list[Budget], seconds: int) -> int:
         sizes = [round(budget.usd * NANO) for budget in budgets]

@@ -21,6 +21,9 @@ class Cooldowns:
         lanes = {keys.cooldown(target.lane): target.lane for target in targets}
         lanes |= {keys.OWN_COOLDOWN(tenant, target.lane): target.lane for target in targets}
         found = await self._store.ask("MGET", *lanes)
+        for key, milliseconds in zip(lanes, found, strict=True):
+            if milliseconds:
+                self._store.tell("PEXPIRE", key, milliseconds, "LT")  # A clock that stepped back has lengthened it.
         return frozenset(lane for lane, value in zip(lanes.values(), found, strict=True) if value)
 
     def begin(self, tenant: str, target: Target, failure: Failure, usual_seconds: float) -> None:
@@ -30,4 +33,4 @@ class Cooldowns:
         key = keys.OWN_COOLDOWN(tenant, target.lane) if failure.status == 429 else keys.cooldown(target.lane)
         seconds = usual_seconds if failure.retry_after is None else failure.retry_after
         milliseconds = max(1, round(min(seconds, LONGEST_SECONDS) * 1000))
-        self._store.tell("SET", key, 1, "PX", milliseconds)
+        self._store.tell("SET", key, milliseconds, "PX", milliseconds)

@@ -49,7 +49,7 @@ class SavedContext:
 
     def keep_reasoning(self, call: Call, target: Target, identity: bytes, reasoning: Json) -> None:
         key = _reasoning_key(call, target, len(call.history.blocks), identity)
-        self._store.tell("SET", key, wire.dumps(reasoning), "EX", self._life)
+        self._store.journal.send("SET", key, wire.dumps(reasoning), "EX", self._life)
 
     async def confirm_reasoning(self, call: Call, target: Target, identity: bytes) -> None:
         """Raises `RedisError` unless `keep_reasoning` took effect. Commands keep their order."""
