@@ -4,6 +4,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NoReturn
 
+import msgspec
 import simplejson
 
 Json = dict[str, Any]
@@ -40,6 +41,7 @@ def _refuse(text: str) -> NoReturn:
 
 
 _decoder = simplejson.JSONDecoder(parse_float=_fraction, parse_constant=_refuse)
+_quick_decode = msgspec.json.Decoder(float_hook=_fraction).decode
 _encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _sorting_encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
@@ -49,7 +51,10 @@ scan: Callable[[str, int], tuple[Any, int]] = _decoder.raw_decode
 
 def loads(data: bytes | str) -> Any:
     """Raise ValueError for anything but JSON, and RecursionError for absurd nesting."""
-    return _decoder.decode(data if isinstance(data, str) else data.decode())
+    try:
+        return _quick_decode(data)
+    except ValueError:  # It is several times faster, but refuses half an emoji.
+        return _decoder.decode(data if isinstance(data, str) else data.decode())
 
 
 def dumps(value: Any) -> bytes:

@@ -36,7 +36,7 @@ class Histories:
         """Raises `Refusal` for a request that is not sound."""
         names = _names(envelope, body)
         earlier = self._recent.find(reversed(names))
-        unchanged = Unchanged(envelope.dialect, body, earlier and earlier.parsed)
+        unchanged = Unchanged(envelope.dialect, body, earlier.parsed if earlier else None)
         size = len(body) - unchanged.size + len(body) // SCAN_SPEED
         parsed, history = await compute(envelope.tenant, size, self._parse, envelope, body, unchanged, earlier)
         history.unread_bytes = size
@@ -52,7 +52,7 @@ class Histories:
         parsed = parse(envelope.dialect, body, unchanged)
         check(parsed.request)
         request = self._with_shared_head(envelope.tenant, parsed.request)
-        return parsed, History(request, earlier and earlier.history)
+        return parsed, History(request, earlier.history if earlier else None)
 
     def _with_shared_head(self, tenant: str, request: Request) -> Request:
         """A program's conversations have one copy of its tools and system prompt between them."""

@@ -34,8 +34,8 @@ class Lightening:
     def _lighten(self) -> None:
         history = self.call.history
         given = history.request
-        for request in (given, self.call.anchored, self.plan.request):
-            request.shrink()
+        for turn in {*given.turns, *self.call.anchored.turns, *self.plan.request.turns}:
+            turn.shrink()
         # A ping sends the turns again, and a translated reply may look at them.
         if given.loan and not self.call.snapshot.keeps_warm and self.plan.request.dialect is given.dialect:
             given.loan.end(sparing=history.declaring)

@@ -19,6 +19,7 @@ from shared.queue.pubsub import PubSub
 from shared.redis.store import Store
 from shared.server.client_keys import ClientKeys
 from shared.server.hangup import on_hangup
+from shared.server.memory import keep_lean
 from shared.server.reload import Reloader
 from shared.telemetry import logs, tracing
 
@@ -76,7 +77,7 @@ async def _main(role: str, serve: Serve, config: Config, launch: Launch, read_co
         loop.add_signal_handler(number, process.stopping.set)
     loop.add_signal_handler(signal.SIGHUP, on_hangup(reload=reloader.reload, stop=process.stopping.set))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # One that came during start-up has waited.
-    async with background(store.watch(), pubsub.listen(), process.keys.watch()):
+    async with background(keep_lean(), store.watch(), pubsub.listen(), process.keys.watch()):
         await serve(process)
     pubsub.flush()
     await store.close()

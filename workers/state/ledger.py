@@ -81,7 +81,8 @@ class Ledger:
         self._store = store
         self._memory_seconds = min(600, life_seconds / 10)
         self._life_ms = round((life_seconds + self._memory_seconds) * 1000)
-        self._forget()
+        self._witness = _new_witness()
+        self._visits = 0
 
     async def read(self, tenant: str, history: History, *, hopeful: bool) -> Reading:
         """`hopeful` takes new results to have no entry yet, since writing theirs will show if they have."""
@@ -139,8 +140,12 @@ class Ledger:
         return answer[1]
 
     def _forget(self) -> None:
-        self._witness = keys.ledger_witness(secrets.token_hex(8))
+        self._witness = _new_witness()
         self._visits = 0
+
+
+def _new_witness() -> str:
+    return keys.ledger_witness(secrets.token_hex(8))
 
 
 def _known(remembered: dict[int, Entry], lacking: list[int], found: list[list[Any]]) -> Known:

@@ -64,15 +64,16 @@ def results(history: History) -> list[int]:
 
 def anchor(history: History, known: Known, policy: Policy, shrink: Callable[..., Shrunk | None] = compress) -> Anchored:
     entries = dict(known.entries)
-    new = {}
+    new: dict[int, Entry] = {}
     failures = 0
     worked = 0
-    seen = Seen(history, entries)
     clears = _may_clear(history.request)
     if clears and policy.level == "dedupe":
         policy = replace(policy, level="safe")
+    seen = Seen(history, entries, learns=policy.level == "dedupe")
     for index in [index for index in results(history) if index not in entries]:
         if worked > STEP_TOKENS:
+            seen.keep(index)
             return Anchored(None, entries, new, 0, failures)
         entry = UNEDITED
         usual = None
@@ -87,6 +88,8 @@ def anchor(history: History, known: Known, policy: Policy, shrink: Callable[...,
         entries[index] = entry
         if entry != usual or index == history.results[-1]:
             new[index] = entry
+    if entries and policy.level != "off":
+        seen.keep(len(history.blocks))
     request, saved = _edited(history, entries)
     return Anchored(request, entries, new, saved, failures)
 

@@ -1,10 +1,9 @@
 """The tool inputs and results that the model has seen, for notes to refer to."""
 
-import threading
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from cachetools import LRUCache, cached
 from xxhash import xxh3_64_hexdigest
 
 from shared import wire
@@ -14,7 +13,6 @@ from workers.pipeline.history.blocks import Block, call_id
 from workers.pipeline.history.chain import History
 
 LISTED_NEEDS = 12
-OPEN_SIZE = 500_000  # In `Source.size`, of the sources that are kept whole since notes were just sought in them.
 _FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "hashes")  # What is asked of every source.
 
 
@@ -29,10 +27,19 @@ class Recalled:
         self.entry = entry
 
     def __getattr__(self, name: str) -> Any:
-        fact = getattr(_opened(self), name)
+        fact = getattr(self._opened(), name)
         if name in _FACTS:
             setattr(self, name, fact)
         return fact
+
+    def learn(self) -> None:
+        with contextlib.suppress(*wire.MALFORMED):  # It will raise again for the compressor, which is guarded.
+            source = self._opened()
+            for name in _FACTS:
+                setattr(self, name, getattr(source, name))
+
+    def _opened(self) -> Source:
+        return _call(self.block) if self.block.kind == "call" else _result(self.block, self.call, self.entry)
 
     @property
     def name(self) -> str:
@@ -40,17 +47,30 @@ class Recalled:
         return xxh3_64_hexdigest(self.block.digest + self.entry)
 
 
+class _Kept(NamedTuple):
+    blocks: list[Block]
+    entries: Mapping[int, bytes]
+    sources: list[Recalled]
+    calls: dict[str, Recalled]
+
+
 class Seen:
     """A history's first calls and results, as the model was sent them."""
 
-    def __init__(self, history: History, entries: Mapping[int, bytes]) -> None:
+    def __init__(self, history: History, entries: Mapping[int, bytes], *, learns: bool) -> None:
+        """One that `learns` takes a source's facts at once, while its text is still parsed."""
         self._history = history
         self._entries = entries
-        self._earlier: Sequence[Recalled] = history.memo.get(Seen, ())
-        self._sources: list[Recalled] = []
+        self._learns = learns
         self._names: list[str] = []
-        self._calls: dict[str, Recalled] = {}
-        self._blocks = 0
+        nothing = _Kept([], {}, [], {})
+        last: _Kept = history.memo.get(Seen, nothing)
+        self._earlier = last.sources
+        if history.blocks[: len(last.blocks)] != last.blocks or not last.entries.items() <= entries.items():
+            last = nothing
+        self._sources = list(last.sources)
+        self._calls = dict(last.calls)
+        self._blocks = len(last.blocks)
 
     @property
     def sources(self) -> Sequence[Source]:
@@ -58,8 +78,7 @@ class Seen:
 
     def up_to(self, end: int) -> "Seen":
         """Take in more blocks, with the facts that the conversation's last call had learned of them."""
-        sources = self._sources
-        earlier = iter(self._earlier[len(sources) :])
+        earlier = iter(self._earlier[len(self._sources) :])
         for index, block in enumerate(self._history.blocks[self._blocks : end], self._blocks):
             if block.kind == "content":
                 continue
@@ -68,19 +87,26 @@ class Seen:
             source = next(earlier, None)
             if source is None or source.block is not block or source.call is not call or source.entry != entry:
                 source = Recalled(block, call, entry)
+                if self._learns:
+                    source.learn()
             if block.kind == "call":
                 self._calls[block.call_id] = source
-            sources.append(source)
+            self._sources.append(source)
         self._blocks = end
-        self._history.memo[Seen] = sources
         return self
+
+    def keep(self, end: int) -> None:
+        """For the next step or call. Every result before `end` must have its entry."""
+        self.up_to(end)
+        self._history.memo[Seen] = _Kept(self._history.blocks[:end], self._entries, self._sources, self._calls)
 
     def unedited(self, result: Block) -> Source:
         return _result(result, self._calls.get(result.call_id), b"")
 
     def name_needs(self, needed: Collection[Source]) -> list[str]:
         """The sources' names, in order. An agent that polls needs ever more, so many are named by their runs."""
-        sources = [source for source in self._sources if source in needed] if needed else []
+        wanted = cast(Collection[Recalled], needed)
+        sources = [source for source in self._sources if source in wanted] if wanted else []
         if len(sources) <= LISTED_NEEDS:
             return [source.name for source in sources]
         firsts = {_likeness(source): source for source in reversed(sources)}
@@ -106,11 +132,6 @@ class Seen:
 
 def _likeness(source: Recalled) -> tuple[str, str, str]:
     return source.kind, source.tool, source.label
-
-
-@cached(LRUCache(OPEN_SIZE, getsizeof=lambda source: min(OPEN_SIZE, 1000 + source.size)), lock=threading.Lock())
-def _opened(source: Recalled) -> Source:
-    return _call(source.block) if source.block.kind == "call" else _result(source.block, source.call, source.entry)
 
 
 def _call(block: Block) -> Source:

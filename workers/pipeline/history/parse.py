@@ -65,7 +65,7 @@ class Unchanged:
         end = self.turns[turn].end
         running = self.running.copy()
         running.update(self._listed[self.size : end])
-        is_closed = self._listed[end - 1 : end] == b"}"  # A number could go on: 12 begins 121.
+        is_closed = bytes(self._listed[end - 1 : end]) == b"}"  # A number could go on: 12 begins 121.
         if not is_closed or not self.ends.startswith(running.digest(), turn * DIGEST_BYTES):
             return False
         self.running = running

@@ -44,11 +44,6 @@ class Request:
     def with_turns(self, turns: Iterable[Part]) -> "Request":
         return Request(self.dialect, self.fields, tuple(turns), self.loan)
 
-    def shrink(self) -> None:
-        """Keep the turns only as bytes."""
-        for turn in self.turns:
-            turn.shrink()
-
     def encode(self) -> bytes:
         pieces: list[bytes | memoryview] = []
         for name, part in self.fields.items():

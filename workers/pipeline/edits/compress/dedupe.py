@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from .notes import TABLE, excerpt, pays
-from .passages import Passage, Places, add_places, line_key, line_keys, passages
+from .passages import Passage, Places, add_places, find_places, line_key, line_keys, passages
 from .source import Source
 
 MAX_HISTORY = 2_000_000  # In Source.size, newest first: a worker that is new to a conversation indexes it at once.
@@ -29,7 +29,8 @@ def dedupe(
     """The texts with notes, and the sources that those need. With `within`, a text's own lines count as seen."""
     own, earlier = _up_to_call(call_id, earlier)
     split = [text.split("\n") for text in texts]
-    related = _related(set().union(*map(line_keys, split)), earlier)
+    keys = set().union(*map(line_keys, split))
+    related = {source: find_places(source.parts, source.hashes, keys) for source in _related(keys, earlier)}
     if not related and not within:
         return tuple(texts), ()
     trail = cache(partial(_trail, own=own, earlier=earlier))
@@ -42,7 +43,9 @@ def dedupe(
 class Writer:
     """Writes one text, taking at each line the longest run that was seen before."""
 
-    def __init__(self, lines: list[str], sources: list[Source], name: Callable[[Source], str], within: bool) -> None:
+    def __init__(
+        self, lines: list[str], sources: dict[Source, Places], name: Callable[[Source], str], within: bool
+    ) -> None:
         self.lines = lines
         self.name = name
         self.within = within
@@ -51,7 +54,7 @@ class Writer:
         self.out: list[str] = []
         self.needs: set[Source | None] = set()
         self.own: Places = {}
-        self.indexes = [(None, self.own), *((source, source.places) for source in sources)]
+        self.indexes = [(None, self.own), *sources.items()]
         self.previous: tuple[Source | None, str] | None = None
 
     def write(self) -> str:
@@ -127,7 +130,7 @@ def _up_to_call(call_id: str, earlier: Sequence[Source]) -> tuple[Source | None,
 
 
 def _related(keys: set[int], earlier: Sequence[Source]) -> list[Source]:
-    """The sources that have the most of these lines; of equals, the newest."""
+    """The sources that have the most of these lines, of equals the newest, if each adds one."""
     budget = MAX_HISTORY
     found = []
     for source in reversed(earlier if keys else ()):
@@ -135,7 +138,14 @@ def _related(keys: set[int], earlier: Sequence[Source]) -> list[Source]:
             budget -= source.size
             if not keys.isdisjoint(source.hashes):
                 found.append(source)
-    return sorted(found, key=lambda source: -len(keys.intersection(source.hashes)))[:MAX_SOURCES]
+    shared = {source: keys.intersection(source.hashes) for source in found}
+    lacking = set(keys)
+    chosen = []
+    for source in sorted(found, key=lambda source: -len(shared[source])):
+        if not lacking.isdisjoint(shared[source]):
+            lacking -= shared[source]
+            chosen.append(source)
+    return chosen[:MAX_SOURCES]
 
 
 def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> list[Source]:

@@ -1,9 +1,12 @@
 """A text's lines apart from their numbers, so that they can be recognised under other numbers."""
 
 import re
+from array import array
+from bisect import bisect
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, compress, count, pairwise, repeat
 
 _GUTTER = re.compile(r"( {0,12}[0-9]{1,9})([\t→:|-])")
 _MARGIN = " \t+-0123456789→:|"
@@ -17,6 +20,10 @@ def line_key(line: str) -> str:
 
 def line_keys(lines: list[str]) -> set[int]:
     return {hash(key) for line in lines if len(key := line.lstrip(_MARGIN)) >= MIN_KEY}
+
+
+def line_hashes(lines: Iterable[str]) -> Sequence[int]:
+    return array("q", map(hash, map(str.lstrip, lines, repeat(_MARGIN))))
 
 
 @dataclass(eq=False)
@@ -37,6 +44,18 @@ def add_places(places: Places, passage: Passage, start: int = 0) -> None:
     for index in range(start, len(passage.bodies)):
         if len(key := line_key(passage.bodies[index])) >= MIN_KEY:
             places.setdefault(key, []).append((passage, index))
+
+
+def find_places(parts: Iterable[tuple[str, str]], hashes: Sequence[int], keys: set[int]) -> Places:
+    """Where these keys are in a source's texts, whose lines have these hashes."""
+    found = [passage for part, text in parts for passage in passages(text.split("\n"), part)]
+    starts = list(accumulate((len(passage.bodies) for passage in found), initial=0))
+    places: Places = {}
+    for line in compress(count(), map(keys.__contains__, hashes)):
+        number = bisect(starts, line) - 1
+        index = line - starts[number]
+        places.setdefault(line_key(found[number].bodies[index]), []).append((found[number], index))
+    return places
 
 
 def passages(lines: list[str], part: str = "") -> list[Passage]:

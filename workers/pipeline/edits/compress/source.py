@@ -1,8 +1,7 @@
 """Text that the model has been sent: how a note names it, and its lines apart from their numbers."""
 
 import re
-from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from typing import Any, Literal
 from shared import wire
 
 from .notes import excerpt
-from .passages import Places, add_places, line_keys, passages
+from .passages import line_hashes, line_keys
 
 _PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path")
 _CD = re.compile(r"^cd \S+ && ")
@@ -64,23 +63,14 @@ class Source:
     def keys(self) -> frozenset[int]:
         return frozenset().union(*(line_keys(text.split("\n")) for _, text in self.parts))
 
-    @property
-    def hashes(self) -> "array[int]":
-        """`keys` in an eighth of the memory."""
-        return array("q", self.keys)
+    @cached_property
+    def hashes(self) -> Sequence[int]:
+        """Of each line's key, in order. They say where a line is without the text."""
+        return line_hashes(line for _, text in self.parts for line in text.split("\n"))
 
     @cached_property
     def original_keys(self) -> frozenset[int]:
         return frozenset().union(*(line_keys(text.split("\n")) for text in self.original))
-
-    @cached_property
-    def places(self) -> Places:
-        """Where each line is. Built only for a source that shares lines with a later result."""
-        found: Places = {}
-        for part, text in self.parts:
-            for passage in passages(text.split("\n"), part):
-                add_places(found, passage)
-        return found
 
 
 def is_error(result: wire.Json) -> bool:

@@ -1,0 +1,135 @@
+"""What a call costs and keeps."""
+
+import asyncio
+import gc
+import json
+import sys
+import threading
+
+import pytest
+
+from kedge.simulator import Reply
+from shared import wire
+from shared.queue.protocol import Envelope
+from tests.gateway.talk import DIALECTS, Talk, table, words
+from workers import offload
+from workers.histories import Histories
+from workers.pipeline.edits import anchor
+from workers.sink import Collected
+
+ENVELOPE = Envelope("id", "default", "messages", headers={"x-api-key": "key"})
+
+
+def long_talk(name="", dialect="messages"):
+    talk = Talk(dialect)
+    for number in range(20):
+        talk.use_tool(f"{name}{words(number, 800)}")
+    return talk
+
+
+def encoded(body):
+    return json.dumps(body).encode()
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_only_new_turns_are_parsed_though_the_bodies_would_not_fit_in_memory(dialect):
+    histories, envelope = Histories(memory_mb=1), Envelope("id", "default", dialect)
+    talks = [long_talk(f"{number} ", dialect) for number in range(12)]
+    earlier = [(await histories.read(envelope, encoded(talk.body()))).turns for talk in talks]
+
+    later = [(await histories.read(envelope, encoded(talk.use_tool().body()))).turns for talk in talks]
+
+    assert sum(len(encoded(talk.body())) for talk in talks) > 2**20
+    assert all(old[-1] is new[len(old) - 1] for old, new in zip(earlier, later, strict=True))
+
+
+async def test_forks_in_flight_each_keep_their_own_text():
+    histories, talk = Histories(memory_mb=1), long_talk()
+    bodies = [talk.body(), talk.body(system="Longer. " * 9), talk.body() | {"messages": talk.body()["messages"][:21]}]
+    first, *others = [await histories.read(ENVELOPE, encoded(body)) for body in bodies]
+
+    assert [json.loads(history.request.encode()) for history in others] == bodies[1:]
+    del others
+    assert json.loads(first.request.encode()) == bodies[0]
+
+
+async def test_a_list_that_only_looks_like_the_turns_is_not_taken_for_them():
+    histories, body = Histories(memory_mb=1), long_talk().body()
+    await histories.read(ENVELOPE, encoded(body))
+    decoy = {"metadata": {"messages": body["messages"]}} | body | {"messages": body["messages"][:1]}
+
+    assert json.loads((await histories.read(ENVELOPE, encoded(decoy))).request.encode()) == decoy
+
+
+class Stalled(Collected):
+    """A client that takes the start of its reply, and no more."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_light = asyncio.Event()
+
+    def lightened(self):
+        self.is_light.set()
+
+    async def confirm(self):
+        if self.is_wanted():
+            return
+        self.is_light.set()
+        await asyncio.Event().wait()
+
+
+async def test_a_call_lets_go_of_its_body_once_its_reply_has_begun(bench):
+    body, sink, holders = encoded(long_talk().body(stream=True)), Stalled(), []
+    idle = sys.getrefcount(body)
+    sink.lightened = lambda: holders.append(sys.getrefcount(body) - idle)
+    bench.anthropic.script.append(Reply(text="Fine. " * 50))
+
+    await bench.worker().answer(ENVELOPE, body, sink)
+
+    assert (sink.status, holders) == (200, [0])
+
+
+async def test_a_cancelled_call_frees_its_body_without_the_garbage_collector(bench):
+    body, sink = encoded(long_talk().body(stream=True)), Stalled()
+    sink.is_wanted = lambda: False
+    idle = sys.getrefcount(body)
+    gc.disable()
+    try:
+        call = asyncio.create_task(bench.worker().answer(ENVELOPE, body, sink))
+        await sink.is_light.wait()
+        assert sys.getrefcount(body) > idle
+        call.cancel()
+        await asyncio.wait([call])
+        del call
+        await asyncio.sleep(0)
+        assert sys.getrefcount(body) == idle
+    finally:
+        gc.enable()
+
+
+async def test_large_results_are_parsed_and_compressed_off_the_event_loop_in_steps(bench, monkeypatch):
+    threads, scan, compressed = set(), wire.scan, anchor._compressed
+    monkeypatch.setattr(wire, "scan", lambda *given: threads.add(threading.current_thread()) or scan(*given))
+    monkeypatch.setattr(anchor, "_compressed", lambda *a: threads.add(threading.current_thread()) or compressed(*a))
+    monkeypatch.setattr(anchor, "STEP_TOKENS", 1)
+    monkeypatch.setattr(offload, "LIGHT_BYTES", 1000)
+    calls = [{"type": "tool_use", "id": f"c{n}", "name": "query", "input": {}} for n in range(3)]
+    given = [{"type": "tool_result", "tool_use_id": f"c{n}", "content": table(n)} for n in range(3)]
+    body = Talk().body()
+    body["messages"] += [{"role": "assistant", "content": calls}, {"role": "user", "content": given}]
+
+    await bench.send(body)
+
+    sent = bench.anthropic.calls[0].body["messages"][-1]["content"]
+    assert all(len(after["content"]) < len(before["content"]) for before, after in zip(given, sent, strict=True))
+    assert threads and threading.main_thread() not in threads
+
+
+async def test_one_tenants_computing_holds_up_no_other():
+    may_end = threading.Event()
+    greedy = [asyncio.create_task(offload.compute("greedy", 1 << 30, may_end.wait, 30)) for _ in range(50)]
+    await asyncio.sleep(0)
+
+    await offload.compute("modest", 1 << 30, may_end.set)
+
+    assert all(await asyncio.gather(*greedy))

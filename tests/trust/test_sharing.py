@@ -1,0 +1,130 @@
+"""Which worker gets a call, and what one tenant leaves for another."""
+
+# ruff: noqa: F811
+
+import asyncio
+import json
+import random
+
+import msgspec
+import pytest
+
+from edge import dispatch
+from shared.config.settings import Config
+from shared.queue import protocol
+from shared.queue.allowance import Allowance
+from shared.queue.protocol import Alive, Offer, Pieces, Pull, Started, Ticket
+from shared.redis import keys
+from tests.trust.client import until
+from tests.trust.test_queue import QUEUE_LENGTH, client, lose, rig  # noqa: F401
+
+pytestmark = pytest.mark.real_redis
+TEXT = random.Random(1).randbytes(150_000).hex()
+
+
+def body(turn):
+    return {"model": "m", "messages": [{"role": "user", "content": TEXT[: 200_000 + 9000 * turn]}]}
+
+
+class Worker:
+    """Takes down the bodies for which it would have called a provider."""
+
+    def __init__(self, site):
+        self.site, self.sent = site, []
+
+    async def start(self):
+        self.site.answer = self.answer
+        self.post = await self.site.worker()
+        await asyncio.sleep(0.01)
+        return self
+
+    async def answer(self, envelope, given, line):
+        line.started(False)
+        await line.confirm()
+        self.sent.append(json.loads(given))
+        await line.send(b"{}", last=True, status=200, headers={"content-type": "application/json"})
+
+
+def overhear(post, kind):
+    heard = []
+    lose(post, lambda note: isinstance(note, kind) and heard.append(note))
+    return heard
+
+
+async def test_a_conversation_stays_on_its_worker_and_sends_it_only_what_is_new(rig, client):
+    workers = [await Worker(rig).start() for _ in range(2)]
+    await client.call(body=body(0))
+    offers, pulled = overhear(rig.edge, Offer), overhear(rig.edge, Pieces)
+
+    for turn in range(1, 6):
+        await client.call(body=body(turn))
+
+    assert sorted((worker.sent for worker in workers), key=len) == [[], [body(turn) for turn in range(6)]]
+    assert (len(offers), pulled) == (5, [])
+
+
+@pytest.mark.parametrize("fault", ["dies", "does not answer"])
+async def test_another_worker_takes_over_and_the_provider_is_called_once(rig, client, monkeypatch, fault):
+    monkeypatch.setattr(dispatch, "OFFER_SECONDS", 0.05)
+    first = await Worker(rig).start()
+    await client.call(body=body(0))
+    if fault == "dies":
+        rig.tasks[-1].cancel()
+    else:
+        ticketed = overhear(first.post, Pull)
+        lose(first.post, lambda note: isinstance(note, Started | Alive) and not ticketed)
+    second = await Worker(rig).start()
+
+    assert (await client.call(body=body(1))).status == 200
+    assert first.sent + second.sent == [body(0), body(1)]
+
+
+async def test_a_worker_that_does_not_know_offers_gets_none(rig, client):
+    worker = await Worker(rig).start()
+    lose(worker.post, lambda note: isinstance(note, Pull) and setattr(note, "takes_offers", False))
+    offers = overhear(rig.edge, Offer)
+
+    for turn in range(2):
+        await client.call(body=body(turn))
+
+    assert (len(worker.sent), offers) == (2, [])
+
+
+async def test_a_full_worker_serves_a_tenant_that_has_none_of_it(rig, client):
+    rig.config = Config(limits={"calls_per_worker": 2, "drain_seconds": 0})
+    for number in range(5):
+        ticket = Ticket(protocol.VERSION, str(number), rig.edge.name, "greedy", 2, [], 0)
+        await rig.store.ask("XADD", keys.TICKETS, "*", "ticket", msgspec.msgpack.encode(ticket))
+    lose(rig.edge, lambda note: len(note.call) == 1)  # So that those calls hold their slots.
+    await Worker(rig).start()
+
+    assert (await asyncio.wait_for(client.call(body=body(0)), 5)).status == 200
+    assert await rig.store.ask("XLEN", keys.TICKETS) == 5
+
+
+async def test_a_queue_that_others_have_filled_takes_a_modest_tenants_call(rig, client):
+    for _ in range(QUEUE_LENGTH):
+        rig.store.tell("XADD", keys.TICKETS, "*", "ticket", "")
+    call = asyncio.create_task(client.call(body=body(0)))
+
+    async def is_queued():
+        return await rig.store.ask("XLEN", keys.TICKETS) == QUEUE_LENGTH + 1
+
+    await until(is_queued, seconds=5)
+    call.cancel()
+
+
+async def test_an_allowance_that_one_tenant_has_filled_gives_another_an_equal_share():
+    allowance = Allowance(100)
+    greedy = [asyncio.create_task(allowance.take(10, "greedy")) for _ in range(12)]
+    modest = [asyncio.create_task(allowance.take(10, "modest")) for _ in range(12)]
+
+    async def served():
+        await asyncio.sleep(0.001)
+        return [sum(task.done() for task in tasks) for tasks in (greedy, modest)]
+
+    assert await served() == [10, 5]
+    allowance.give(70, "greedy")
+    assert await served() == [12, 5]
+    for task in modest:
+        task.cancel()
