@@ -9,11 +9,12 @@ from aiohttp.http import HttpProcessingError
 from pydantic import ValidationError
 
 from edge.survey import Survey
-from shared.config.settings import describe
-from shared.config.tenants import ClientKey, KeyTerms
+from shared.config.settings import Config, describe
+from shared.config.tenants import ClientKey, KeyTerms, allows
+from shared.dialects import DIALECTS
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Reload, Reloaded
-from shared.server.access import CALLER, holds_key, key_hash, new_key, require_admin
+from shared.server.access import CALLER, Caller, holds_key, key_hash, new_key, require_admin
 from shared.server.budgets import balances
 from shared.server.client_keys import StoredKey
 from shared.server.role import Process
@@ -47,7 +48,8 @@ class Admin:
         caller = request[CALLER]
         tenants = sorted(self._process.config.tenant_names | {caller.tenant}) if caller.admin else [caller.tenant]
         key = self._describe(caller.key) if caller.key else None
-        return _answer({"tenant": caller.tenant, "admin": caller.admin, "key": key, "tenants": tenants})
+        identity = {"tenant": caller.tenant, "admin": caller.admin, "key": key, "tenants": tenants}
+        return _answer(identity | _reach(self._process.config, caller))
 
     async def _list_keys(self, request: web.Request) -> web.Response:
         require_admin(request, "Listing keys")
@@ -135,6 +137,18 @@ class Admin:
 
 def _log_change(event: str, key: ClientKey, by: ClientKey) -> None:
     log.info(event, key=key.id, tenant=key.tenant, name=key.name, by=by.id, by_tenant=by.tenant, by_name=by.name)
+
+
+def _reach(config: Config, caller: Caller) -> dict[str, Any]:
+    """What `kedge run` needs in order to set a client up."""
+    tenant = config.tenant(caller.tenant)
+    of_key = caller.key.models if caller.key else ("*",)
+    vendors = {dialect.vendor: config.providers[dialect.vendor] for dialect in DIALECTS.values()}
+    return {
+        "models": [name for name in config.models if "*" in name or (tenant.allows(name) and allows(of_key, name))],
+        "tenant_models": tenant.models,
+        "keyed_vendors": [name for name, provider in vendors.items() if provider.api_key or provider.api_key_env],
+    }
 
 
 def _answer(body: dict[str, Any], status: int = 200) -> web.Response:

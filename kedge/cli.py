@@ -7,6 +7,8 @@ import click
 
 COMMANDS = {
     "up": "kedge.up:up",
+    "run": "kedge.run:run",
+    "simulate": "kedge.simulate:simulate",
     "demo": "kedge.demo:demo",
     "usage": "kedge.usage:usage",
     "advice": "kedge.advice:advice",
@@ -37,5 +39,6 @@ class LazyGroup(click.Group):
 def main() -> None:
     """A gateway between agents and model providers that keeps the provider's prompt cache intact.
 
-    Start it with `kedge up`, then give your agent the base URL that it prints.
+    Start an agent through it with `kedge run claude`. Or run `kedge up`, and give any client the base URL that it
+    prints.
     """

@@ -19,7 +19,7 @@ def ask(url: str, key: str | None, method: str, path: str, body: object = None) 
     except (aiohttp.ClientError, TimeoutError):
         raise click.ClickException(f"No answer from {url}. Start `kedge up`, or set --url.") from None
     if status == 401:
-        raise click.ClickException("The gateway needs an admin's Kedge key: pass --key, or set KEDGE_KEY.")
+        raise click.ClickException("The gateway needs a valid Kedge key: pass --key, or set KEDGE_KEY.")
     try:
         answer = json.loads(text)
         if status >= 300:

@@ -4,10 +4,13 @@ This process lives as long as the gateway and counts toward its memory, so it im
 """
 
 import contextlib
+import fcntl
 import http.client
 import os
+import signal
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import click
@@ -30,14 +33,7 @@ Kedge is ready. Give your agent these:
 
 Usage and cache hits: http://{address}/dashboard
 """
-
-
-@click.command()
-@options.config
-@options.host
-@options.edge_port
-@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="How many workers to run.")
-@options.from_environment(
+data_dir_option = options.from_environment(
     "--data-dir",
     envvar="KEDGE_DATA_DIR",
     type=click.Path(file_okay=False, path_type=Path),
@@ -45,15 +41,32 @@ Usage and cache hits: http://{address}/dashboard
     show_default="~/.local/share/kedge",
     help="Where the private Redis's files, the usage database and the generated secret are kept.",
 )
-@options.redis(help="Use this Redis instead of starting a private one.")
-@options.from_environment(
+thrifty_option = options.from_environment(
     "--thrifty",
     envvar="KEDGE_THRIFTY",
     is_flag=True,
     help="Turn on every saving that loses nothing. One of them pays for pings, to keep a waiting cache warm.",
 )
+
+
+@click.command()
+@options.config
+@options.host
+@options.edge_port
+@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="How many workers to run.")
+@data_dir_option
+@options.redis(help="Use this Redis instead of starting a private one.")
+@thrifty_option
+@click.option("--while-locked", type=click.Path(exists=True), hidden=True)
 def up(
-    config_path: Path | None, host: str, port: int, workers: int, data_dir: Path, redis_url: str | None, thrifty: bool
+    config_path: Path | None,
+    host: str,
+    port: int,
+    workers: int,
+    data_dir: Path,
+    redis_url: str | None,
+    thrifty: bool,
+    while_locked: str | None,
 ) -> None:
     """Run the gateway: an edge, workers, an aggregator and Redis.
 
@@ -74,6 +87,8 @@ def up(
             env["KEDGE_REDIS_URL"] = private.url
         env[LAST_GOOD_FD] = str(last_good.fileno())
         supervisor = Supervisor(env, [last_good.fileno()])
+        if while_locked:
+            threading.Thread(target=_stop_when_unlocked, args=[while_locked], daemon=True).start()
         try:
             with contextlib.suppress(Stopped):
                 _start(supervisor, private, host, port, workers)
@@ -82,6 +97,12 @@ def up(
             supervisor.stop()
         finally:
             supervisor.kill()
+
+
+def _stop_when_unlocked(path: str) -> None:
+    """For `kedge run`. The lock is kept until this process ends, so a new run waits for that, and starts afresh."""
+    fcntl.flock(os.open(path, os.O_WRONLY), fcntl.LOCK_EX)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _checked_savings(env: dict[str, str], *, is_volatile: bool) -> str:

@@ -1,0 +1,98 @@
+"""What a session cost and saved, from the gateway's usage."""
+
+import contextlib
+import time
+from datetime import date, timedelta
+from urllib.parse import urlencode
+
+import click
+
+from kedge import gateway_api
+from kedge.run.session import RUN_TAG, Session
+from kedge.usage_api import dollars
+from shared.usage.totals import Row
+
+POLL_SECONDS = 0.25
+LONGEST_WAIT_SECONDS = 3
+
+
+class Bill:
+    """Made before the agent starts. A gateway that has no usage to give neither stops the agent nor fails it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._first_day = date.today() - timedelta(2)  # The gateway's day may not be this machine's.
+        self._filter = f"tag:{RUN_TAG}"
+        self._before: Row | None = None
+        with contextlib.suppress(click.ClickException):
+            self._before = self._summary()["total"]
+
+    def text(self) -> str:
+        try:
+            return self._text()
+        except click.ClickException as fault:
+            return f"Kedge cannot say what the session cost. {fault.message}"
+
+    def _text(self) -> str:
+        run = self._session.tags[RUN_TAG]
+        summary, is_whole = self._settled({self._filter: run})
+        late = "" if is_whole else " The gateway is still counting, so the last calls may be missing."
+        if summary["total"]["requests"]:
+            return f"Kedge: {_figures(summary['total'])}{late}\nDetails: kedge usage --where {self._filter}={run}"
+        if self._before is None:
+            return f"Kedge: no call had this run's tag.{late}"
+        others = _since(self._before, self._summary()["total"])
+        if not others["requests"]:
+            return f"Kedge: no call came through the gateway.{late}"
+        return (
+            f"Kedge: {_figures(others)}{late}\n"
+            f"No call had this run's tag, so these are all the calls of tenant {self._session.caller['tenant']} "
+            "while it ran."
+        )
+
+    def _settled(self, filters: dict[str, str]) -> tuple[Row, bool]:
+        """The summary, and whether every record from before the agent's end is in it."""
+        ended = time.monotonic()
+        while True:
+            time.sleep(POLL_SECONDS)
+            waited = time.monotonic() - ended
+            summary = self._summary(filters)
+            is_whole = summary["behind_seconds"] < waited - POLL_SECONDS / 2
+            if is_whole or waited > LONGEST_WAIT_SECONDS:
+                return summary, is_whole
+
+    def _summary(self, filters: dict[str, str] | None = None) -> Row:
+        session = self._session
+        period = f"{self._first_day}..{date.today() + timedelta(2)}"
+        query = urlencode({"period": period, "tenant": session.caller["tenant"]} | (filters or {}))
+        summary: Row = gateway_api.ask(session.url, session.key, "GET", f"/v1/usage/summary?{query}")
+        return summary
+
+
+def _since(before: Row, after: Row) -> Row:
+    return {name: value - (before[name] or 0) for name, value in after.items() if isinstance(value, int | float)}
+
+
+def _figures(total: Row) -> str:
+    prompt = total["input_tokens"] + total["cache_read_tokens"] + total["cache_write_tokens"]
+    calls = f"{total['requests']:,} call{'s' * (total['requests'] != 1)}"
+    if total["failed"]:
+        calls += f" ({total['failed']:,} failed)"
+    sentences = [f"{calls} cost {_cost(total)}."]
+    if prompt:
+        sentences.append(f"The cache served {total['cache_read_tokens'] / prompt:.0%} of the input.")
+    saved = round(total.get("savings_usd") or 0, 4)
+    if saved:
+        sentences.append(f"That is {dollars(abs(saved))} {'less' if saved > 0 else 'more'} than direct.")
+    elif prompt and not total["unpriced_requests"]:
+        sentences.append("Direct would have cost the same.")
+    return " ".join(sentences)
+
+
+def _cost(total: Row) -> str:
+    cost = total.get("cost_usd")
+    if cost is None or total["unpriced_requests"] == total["requests"]:
+        return "an unknown amount, since the model has no price"
+    if total["unpriced_requests"]:
+        return f"more than {dollars(cost)}"
+    return f"about {dollars(cost)}" if total["estimated_requests"] else dollars(cost)
