@@ -1,4 +1,4 @@
-# Needs kedge.toml, .env and providers.env beside it: see docs/deployment.md.
+# Needs kedge.toml, .env and providers.env beside it: see docs/fleet.md.
 name: kedge
 
 x-role: &role

@@ -1,4 +1,23 @@
-"""Rebuild a result from what was sent, using only the rules in docs/compression.md."""
+"""Rebuild a result from what was sent. This is the definition of the notes, and shares no code with their writer.
+
+A `same as` note stands for lines of an earlier result or tool input as it was sent, never for another such note.
+What comes before its bracket goes before each line: a range of new line numbers, a diff's sign, or indentation.
+
+    previous Read `a.py`                    the nearest earlier result of that tool with that file, command or input
+    2nd previous Bash `make`                the one before the nearest
+    content in previous Write `a.py` call   a field of an earlier call's input
+    new_string in this call                 a field of the call that this result answers
+    part 2 of ...                           the second text part of a result
+    there                                   the same text as in the note before
+    above                                   this result; never used in a file read
+    all                                     the whole of that text
+    lines 11-20                             the lines that carry those numbers there
+    lines 6-15 ...: "def total"             unnumbered lines by position, with a quotation from them
+
+`[next 3 lines start with "a" and end with "b"]` and `[line above repeats 9 more times]` mean what they say. After
+`[3 rows of {"id":_}:` each line fills the header's blanks. An empty cell is a missing field, and `"text"+_` gives the
+start of every cell in its column.
+"""
 
 import re
 

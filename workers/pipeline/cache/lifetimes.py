@@ -1,4 +1,4 @@
-"""Chooses a cache lifetime and its pings together, by expected cost. docs/caching.md derives the rules.
+"""Chooses a cache lifetime and its pings together, by expected cost. docs/decisions.md states the rules.
 
 Costs here are dollars for each token of the prefix as it is now.
 """

@@ -1,4 +1,4 @@
-"""Shrink a new tool result without dropping or rewording a fact. docs/compression.md shows each edit."""
+"""Shrink a new tool result without dropping or rewording a fact. docs/decisions.md lists the edits."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
