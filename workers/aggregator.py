@@ -26,6 +26,7 @@ from shared.server import access, role
 from shared.usage import record, remote, routes
 from shared.usage.rollup import Rollup, RollupEntry, attempt_of
 from shared.usage.sources import Sources
+from workers.state import reaper
 
 BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
 PAUSE_SECONDS = 0.2
@@ -175,7 +176,7 @@ async def serve(process: role.Process) -> None:
     role.add_probes(app, ready)
     routes.add_routes(app, process)
     app.add_routes([web.get("/metrics", access.own_metrics)])
-    async with _database(process), role.listening(app, process):
+    async with _database(process), role.listening(app, process), role.background(reaper.run(process.store)):
         await aggregator.run(process.stopping)
 
 

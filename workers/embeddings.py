@@ -64,8 +64,10 @@ class Embeddings:
         worst = Tokens(input=embedding.estimated_tokens(request) * TOKENS_PER_ESTIMATED)
         await sink.confirm()
         hold = await self.budgets.hold(envelope, target, worst)
-        began = self.clock()
         ending = Ending()
+        attempt = secrets.token_hex(12)
+        record_now = partial(embedding.record_of, envelope, request, target, ending, attempt, self.clock())
+        self.meter.begin(record_now())
         try:
             reply, headers = await self._exchange(candidate, outgoing, ending)
         except Failure as failure:
@@ -73,7 +75,7 @@ class Embeddings:
             ending.status = failure.status if failure.answered else ending.status
             raise
         finally:
-            record = embedding.record_of(envelope, request, target, ending, secrets.token_hex(12), began)
+            record = record_now()
             self.budgets.settle(hold, record.cost_usd or 0)
             self.meter.add(record)
             trace_attempt(record, target.provider, envelope.trace, "embeddings")

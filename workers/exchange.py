@@ -54,6 +54,7 @@ class Sender:
     clock: Callable[[], float]
     saved_context: SavedContext
     keep_alive_seconds: float
+    confirms_reasoning: bool = True  # A batch does not: it would buy the reply again, and it waits for Redis anyway.
 
     async def send(self, attempt: Attempt, sink: Sink) -> None:
         """Raises `Failure` or `NoTextReply` only while the client has had no part of the reply."""
@@ -86,6 +87,7 @@ class Exchange:
         self._outcome: Outcome | None = None
 
     async def run(self) -> None:
+        attempt_id = self._sender.recorder.begin(self._outcome_now("cancelled"))
         try:
             async with self._sender.transport.open(self._plan.target, Outgoing.of(self._plan)) as response:
                 await self._relay(response)
@@ -98,7 +100,7 @@ class Exchange:
             self._outlet.close()
             self._conclude("cancelled")
             assert self._outcome
-            self._sender.recorder.meter(self._outcome)
+            self._sender.recorder.meter(self._outcome, attempt_id)
 
     @property
     def _has_output(self) -> bool:
@@ -177,7 +179,7 @@ class Exchange:
     async def _confirmed(self, ending: bytes) -> bytes:
         """A reply ends well only once the reasoning that the next call needs is stored."""
         assert self._outcome
-        if not (kept := self._outcome.kept):
+        if not (kept := self._outcome.kept) or not self._sender.confirms_reasoning:
             return ending
         try:
             await self._sender.saved_context.confirm_reasoning(self._call, self._plan.target, kept.identity)
@@ -197,7 +199,12 @@ class Exchange:
         """The first ending counts."""
         if self._outcome:
             return None
-        self._outcome = Outcome(
+        self._outcome = self._outcome_now(kind)
+        self._sender.recorder.settle(self._outcome, self._hold)
+        return self._sender.recorder.store(self._outcome) if leaves_trail else None
+
+    def _outcome_now(self, kind: OutcomeKind) -> Outcome:
+        return Outcome(
             call=self._call,
             plan=self._plan,
             reader=self._reader,
@@ -208,5 +215,3 @@ class Exchange:
             is_extra=self._attempt.is_extra,
             kept=self._rewriter.kept,
         )
-        self._sender.recorder.settle(self._outcome, self._hold)
-        return self._sender.recorder.store(self._outcome) if leaves_trail else None

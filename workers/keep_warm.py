@@ -117,6 +117,10 @@ class KeepWarm:
         status = 0
         kind: OutcomeKind = "failed"
         hold = await self._recorder.reserve(call, plan, output_tokens=plan.target.provider.min_output_tokens)
+        unanswered = Outcome(
+            call=call, plan=plan, reader=reader, kind="cancelled", status=0, began=began, answered=began, is_extra=True
+        )
+        attempt = self._recorder.begin(unanswered, is_ping=True)
         try:
             async with self._transport.open(plan.target, Outgoing.of(plan)) as response:
                 status = response.status
@@ -127,15 +131,7 @@ class KeepWarm:
         except ValueError:
             pass
         finally:
-            outcome = Outcome(
-                call=call,
-                plan=plan,
-                reader=reader,
-                kind=kind,
-                status=status,
-                began=began,
-                answered=began,
-                is_extra=True,
-            )
-            self._recorder.record_ping(outcome, hold)
+            outcome = replace(unanswered, kind=kind, status=status)
+            self._recorder.meter(outcome, attempt, is_ping=True)
+            self._recorder.settle(outcome, hold)
         return outcome.tokens.cache_read > outcome.tokens.cache_write

@@ -4,6 +4,7 @@ import secrets
 
 import msgspec
 
+from shared.usage.record import Record
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.accounting.record import record_of
 from workers.pipeline.cache.trail import Trail
@@ -38,14 +39,19 @@ class Recorder:
             return None
         return self._conversations.save(outcome)
 
-    def meter(self, outcome: Outcome) -> None:
+    def begin(self, unanswered: Outcome, *, is_ping: bool = False) -> str:
+        """Just before the provider is called: what to meter if this worker dies. Gives the attempt's id."""
+        attempt = secrets.token_hex(12)
+        self._meter.begin(_record(unanswered, attempt, is_ping))
+        return attempt
+
+    def meter(self, outcome: Outcome, attempt: str, *, is_ping: bool = False) -> None:
         """After the reply's last frame."""
-        record = record_of(outcome, secrets.token_hex(12))
+        record = _record(outcome, attempt, is_ping)
         self._meter.add(record)
         trace_outcome(outcome, record)
 
-    def record_ping(self, outcome: Outcome, hold: Hold | None) -> None:
-        record = msgspec.structs.replace(record_of(outcome, secrets.token_hex(12)), shape="keep-warm")
-        self._meter.add(record)
-        trace_outcome(outcome, record)
-        self._budgets.settle(hold, record.cost_usd or 0)
+
+def _record(outcome: Outcome, attempt: str, is_ping: bool) -> Record:
+    record = record_of(outcome, attempt)
+    return msgspec.structs.replace(record, shape="keep-warm") if is_ping else record

@@ -86,7 +86,7 @@ class Files:
     async def _store(self, part: BodyPartReader, file: File) -> None:
         file.filename = (part.filename or "batch.jsonl")[:255].encode(errors="replace").decode()
         async for piece in self._service.pieces(partial(part.read_chunk, blobs.CHUNK_BYTES), MOST_BYTES):
-            await blobs.append(self._service.store, file.key("content"), piece)
+            await self._service.append(file.tenant, file.key("content"), piece)
             file.size += len(piece)
 
     async def _list(self, request: web.Request) -> web.Response:

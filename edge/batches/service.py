@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from redis.exceptions import RedisError
 
 from edge.batches import entries
 from edge.calls import envelope_of
-from shared.batches import blobs, jobs
+from shared.batches import blobs, jobs, room
 from shared.batches.records import DAY, Batch, Item, Stored, new_id, together
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
@@ -28,6 +29,8 @@ from shared.wire import Json
 Kind = TypeVar("Kind", bound=Stored)
 
 CHUNK_ITEMS = 200
+UNRUN_BYTES = 200  # The result of an item that is cancelled or expires, which is stored even without room.
+NO_ROOM = "has no room left for batches. Delete files and ended batches, or raise Redis's memory or batches.storage_mb."
 VOLATILE = "Kedge runs on fakeredis, so this batch will not survive a restart."
 _NOT_SECRET = ("anthropic-version", "anthropic-beta", "x-kedge-compression", "x-kedge-restore-tools")
 _CANCEL = Script("""
@@ -44,6 +47,8 @@ class BatchService:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.store = process.store
+        self._room = room.Room(self.store)
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By tenant.
 
     async def accept(
         self, request: web.Request, dialect: Dialect, source: AsyncIterator[entries.Entry], **facts: Any
@@ -61,16 +66,30 @@ class BatchService:
         with self.undoing(batch.key("items")):
             async for item in entries.items(source, dialect):
                 if size > blobs.CHUNK_BYTES or len(chunk) == CHUNK_ITEMS:
-                    await blobs.append(self.store, batch.key("items"), msgspec.msgpack.encode(chunk))
+                    await self._append_items(batch, chunk)
                     chunk = []
                     size = 0
                 chunk.append(item)
                 size = size + len(item.text)
                 batch.total = batch.total + 1
-            await blobs.append(self.store, batch.key("items"), msgspec.msgpack.encode(chunk))
+            await self._append_items(batch, chunk)
         await together(self.store, [*batch.saving(prefix), *jobs.queueing(batch, envelope, self.process.launch.secret)])
         log.info("batch accepted", request_id=request[REQUEST_ID], tenant=batch.tenant, id=batch.id, items=batch.total)
         return batch
+
+    async def append(self, tenant: str, key: str, chunk: bytes, reserved: int = 0) -> None:
+        """A tenant's uploads take turns, so that many at once neither crowd Redis nor pass its limit together."""
+        async with self._turns[tenant]:
+            packed = blobs.pack(chunk)
+            size = len(packed) + reserved
+            if not await self._room.fits(tenant, size, room.UPLOAD_TIMES, self.process.config.batches.storage_mb):
+                refusal = Refusal(429, f"Tenant {tenant} {NO_ROOM}", code="storage_quota_exceeded")
+                refusal.headers["x-should-retry"] = "false"
+                raise refusal
+            await blobs.append(self.store, key, packed, size)
+
+    async def _append_items(self, batch: Batch, items: list[Item]) -> None:
+        await self.append(batch.tenant, batch.key("items"), msgspec.msgpack.encode(items), len(items) * UNRUN_BYTES)
 
     def _envelope(self, request: web.Request, dialect: Dialect) -> Envelope:
         envelope = envelope_of(request, dialect)
@@ -89,6 +108,7 @@ class BatchService:
             yield
         except BaseException:
             self.store.tell("UNLINK", key)
+            self.store.tell(*room.releasing(key))
             raise
 
     async def pieces(self, read: Callable[[], Awaitable[bytes]], most_bytes: int) -> AsyncIterator[bytes]:
@@ -131,6 +151,8 @@ class BatchService:
         counts = {"total": batch.total, "done": batch.done, "succeeded": batch.succeeded, "unpriced": batch.unpriced}
         prices = {"half_price": batch.half_price, "full_price": batch.succeeded - batch.half_price}
         warning = VOLATILE if self.process.launch.volatile else None
+        if batch.lacks_room:
+            warning = f"This batch is paused: its tenant {NO_ROOM}"
         return counts | prices | {"cost_usd": batch.cost_usd, "ended": bool(batch.ended_at), "warning": warning}
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterable, AsyncIterator
 
+from shared.batches import room
 from shared.batches.records import DAY, together
 from shared.redis.store import Store
 
@@ -18,9 +19,9 @@ def pack(chunk: bytes) -> bytes:
     return zstd.compress(chunk, 1)
 
 
-async def append(store: Store, key: str, chunk: bytes) -> None:
+async def append(store: Store, key: str, packed: bytes, size: int) -> None:
     """The list lapses unless a record is saved for it, so an edge that dies in an upload leaves nothing for good."""
-    await together(store, [("RPUSH", key, pack(chunk)), ("EXPIRE", key, DAY)])
+    await together(store, [("RPUSH", key, packed), ("EXPIRE", key, DAY), room.charging(key, size)])
 
 
 async def read(store: Store, key: str, at_once: int = 1) -> AsyncIterator[bytes]:

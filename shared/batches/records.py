@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
+from shared.batches import room
 from shared.dialects import DIALECTS, Dialect, DialectName
 from shared.dialects.errors import Refusal, unavailable
 from shared.redis import keys
@@ -52,7 +53,8 @@ class Stored(msgspec.Struct, kw_only=True):
         ]
 
     async def delete(self, store: Store) -> None:
-        await store.ask("UNLINK", *map(self.key, ("record", *self.PARTS)))
+        names = list(map(self.key, ("record", *self.PARTS)))
+        await asyncio.gather(store.ask("UNLINK", *names), store.ask(*room.releasing(*names)))
 
     @classmethod
     async def find(cls, store: Store, tenant: str, name: str) -> Self | None:
@@ -105,6 +107,7 @@ class Batch(Stored, kw_only=True):
     cancelled_at: float = 0
     ended_at: float = 0
     held_until: float = 0  # Some items wait, until then at most, for others to warm a provider's cache.
+    lacks_room: int = 0  # 1 while its tenant may store no more results.
     succeeded: int = 0
     errored: int = 0
     canceled: int = 0

@@ -21,7 +21,7 @@ _SENTINEL = "+sentinel"
 
 class _Sentinels(Sentinel):
     def __init__(self, hosts: list[tuple[str, int]], settings: dict[str, Any]) -> None:
-        super().__init__(hosts, sentinel_kwargs=settings)
+        super().__init__(hosts, sentinel_kwargs=settings)  # type: ignore[no-untyped-call]
         self._asking = asyncio.Lock()
 
     async def discover_master(self, service_name: str) -> Any:

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from redis.exceptions import RedisError
@@ -18,6 +19,7 @@ from shared.usage.record import Record
 from workers.batches.runtime import BatchRuntime
 from workers.state.batches import BatchState
 
+Answer = TypeVar("Answer")
 Kind = Literal["succeeded", "errored", "canceled", "expired"]
 
 _UNRUN = {"canceled": ("batch_cancelled", "was cancelled"), "expired": ("batch_expired", "expired")}
@@ -46,6 +48,15 @@ class Result(NamedTuple):
         return cls("errored", status, error_body(dialect, status, message))
 
 
+async def patiently(write: Callable[[], Awaitable[Answer]]) -> Answer:
+    """Wait for Redis to return, in order to store what has been paid for."""
+    while True:
+        try:
+            return await write()
+        except RedisError:
+            await asyncio.sleep(0.5)
+
+
 class BatchRun:
     def __init__(self, runtime: BatchRuntime, batch: Batch, envelope: Envelope) -> None:
         self.runtime = runtime
@@ -54,6 +65,7 @@ class BatchRun:
         self.state = BatchState(runtime.process.store, batch)
         self.is_superseded = False  # Another worker took this one for dead.
         self.is_out_of_time = False
+        self.has_room = True  # In Redis, for more results.
 
     @property
     def closing(self) -> Kind | None:
@@ -72,7 +84,7 @@ class BatchRun:
 
     @property
     def may_send(self) -> bool:
-        return not (self.closing or self.must_leave or self.ended_key)
+        return self.has_room and not (self.closing or self.must_leave or self.ended_key)
 
     async def items(self, numbers: Collection[int]) -> AsyncIterator[Item]:
         last = max(numbers, default=-1)
@@ -99,7 +111,7 @@ class BatchRun:
         return f"{self.batch.id}-{number}"
 
     async def finish(self, item: Item, result: Result, records: Sequence[Record] = (), *, half: bool = False) -> None:
-        """Store a result, unless the item has one. It may have been paid for, so this waits for Redis to return."""
+        """Store a result, unless the item has one."""
         line = self._line(item, result)
         worked = result.kind == "succeeded"
         part = "output" if worked else "errors"
@@ -111,13 +123,8 @@ class BatchRun:
             "half_price": int(half and worked),
             "unpriced": int(None in costs),
         }
-        while True:
-            try:
-                hold = await self.state.finish(item.number, part, line, cost, counts)
-                self.runtime.budgets.settle(hold, cost)
-                return
-            except RedisError:
-                await asyncio.sleep(0.5)
+        hold = await patiently(partial(self.state.finish, item.number, part, line, cost, counts))
+        self.runtime.budgets.settle(hold, cost)
 
     async def write_off(self, numbers: Collection[int], result: Result) -> None:
         finishing = []

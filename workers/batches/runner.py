@@ -15,7 +15,7 @@ from shared.batches import jobs
 from shared.batches.records import DAY, VERSION, Batch
 from shared.config.savings import Level
 from shared.queue.protocol import Envelope
-from shared.redis import keys
+from shared.redis import faults, keys
 from shared.server import role
 from shared.server.client_keys import ended_message
 from shared.server.role import Process
@@ -25,15 +25,14 @@ from workers.batches.runtime import BatchRuntime
 from workers.batches.shipments import Shipments
 from workers.batches.sorter import ItemSorter
 from workers.state import batches
-from workers.state.batches import BatchState
+from workers.state.batch_queue import LEASE_SECONDS, LONGEST_DEFER_SECONDS, BatchQueue
+from workers.state.batches import BatchState, BatchTurn
 
 POLL_SECONDS = 0.5
 EAGER_POLLS = 20
 EAGER_POLL_SECONDS = 0.05  # After a job starts, when its next turn or another batch is likely.
-LEASE_SECONDS = 4
-LONGEST_DEFER_SECONDS = 60
+RETURN_SECONDS = 2  # After a restart or failover, other workers have this long to store again what it lost.
 FIRST_REPLY_SECONDS = 120  # How long items wait for the first of their prefix. Unstreamed, its reply begins late.
-MOST_JOBS = 8
 TURN_SECONDS = 600
 CROWDED_TURN_SECONDS = 20
 log = structlog.get_logger()
@@ -54,6 +53,7 @@ class Runner:
             job_deserializer=msgspec.msgpack.decode,
         )
         self._arq.in_progress_timeout_s = LEASE_SECONDS  # By default, a killed job waits out its whole timeout.
+        self._queue = BatchQueue(self._store)
         self._is_crowded = False  # Batches wait that this worker has no room for.
         self._eager_polls = 0
 
@@ -75,12 +75,14 @@ class Runner:
         running = self._arq.tasks
         for name in [name for name, task in running.items() if task.done()]:
             running.pop(name).exception()  # Redis failed arq's bookkeeping. The job is still queued.
-        free = [name for name in await batches.unclaimed(self._store) if name.decode() not in running]
-        room = MOST_JOBS - len(running)
-        self._is_crowded = len(free) > room
-        if free[:room]:
+        free = await self._queue.unclaimed(besides=running)
+        if not self._store.is_settled or time.monotonic() < self._store.replaced_at + RETURN_SECONDS:
+            return
+        taken = self._queue.take(free, running)
+        self._is_crowded = any(free.values())
+        if taken:
             self._eager_polls = EAGER_POLLS
-            await self._arq.start_jobs(free[:room])
+            await self._arq.start_jobs([name.encode() for name in taken])
 
     async def _job(self, ctx: dict[Any, Any], *arguments: Any, **_: Any) -> None:
         version, *names = arguments
@@ -89,31 +91,31 @@ class Runner:
         try:
             batch = await Batch.find(self._store, *names)
             wait = await self._turn(batch) if batch and not batch.ended_at else None
-        except Exception as fault:
+        except RedisError as fault:
+            faults.report(fault)
+            wait = 1
+        except Exception:
             log.exception("batch turn failed", id=names[-1])
-            wait = 1 if isinstance(fault, RedisError) else LONGEST_DEFER_SECONDS / 4
+            wait = LONGEST_DEFER_SECONDS / 4
         if wait is not None:
             raise Retry(wait)
 
     async def _turn(self, batch: Batch) -> float | None:
         """How long to wait for the next turn, or None if the batch has ended."""
         await self._process.keys.refresh()
-        sealed, turn, was_left_cleanly = await BatchState(self._store, batch).begin_turn()
-        envelope = jobs.unseal(sealed, self._process.launch.secret)
+        if not (turn := await BatchState(self._store, batch).begin_turn()):
+            return 1
+        envelope = jobs.unseal(turn.sealed_caller, self._process.launch.secret)
         run = BatchRun(self._runtime, batch, envelope or Envelope("", batch.tenant, batch.dialect_name))
-        watching = asyncio.create_task(self._watch(run, turn))
+        watching = asyncio.create_task(self._watch(run, turn.number))
         try:
-            if envelope:
-                # A killed worker may still be named as the writer of a prefix, and is not worth waiting for.
-                await _advance(run, FIRST_REPLY_SECONDS if was_left_cleanly else LEASE_SECONDS / 2)
-            else:
-                unreadable = Result.error(batch.dialect, 500, "KEDGE_SECRET has changed since the batch was accepted.")
-                await run.write_off(await run.state.remaining(), unreadable if sealed else Result("expired"))
+            await (self._work(run, turn) if envelope else _give_up(run, turn))
         finally:
             watching.cancel()
+            if not run.is_superseded:
+                run.state.end_turn(has_room=run.has_room)
         if run.is_superseded:
             return LEASE_SECONDS  # arq now deletes the other worker's lease. By then that one has set it again.
-        run.state.end_turn()
         if (now := await Batch.find(self._store, batch.tenant, batch.id)) and now.done < now.total:
             waited = 0 if run.must_leave else time.time() - (now.cancelled_at or now.created_at)
             return min(LONGEST_DEFER_SECONDS, 0.1 + waited / 10)
@@ -121,6 +123,13 @@ class Runner:
             await batches.publish(self._store, now)
             log.info("batch ended", id=now.id, tenant=now.tenant, items=now.total, succeeded=now.succeeded)
         return None
+
+    async def _work(self, run: BatchRun, turn: BatchTurn) -> None:
+        run.has_room = await self._runtime.has_room_for_results(run.batch.tenant)
+        # A killed worker may still be named as the writer of a prefix, and is not worth waiting for.
+        await _advance(run, FIRST_REPLY_SECONDS if turn.was_left_cleanly else LEASE_SECONDS / 2)
+        if not run.has_room:
+            log.warning("batch waits for room in Redis", id=run.batch.id, tenant=run.batch.tenant)
 
     async def _watch(self, run: BatchRun, turn: int) -> None:
         """Renew the job's lease, learn of a cancellation, and end the turn in time."""
@@ -131,8 +140,15 @@ class Runner:
             if time.monotonic() - began > (CROWDED_TURN_SECONDS if self._is_crowded else TURN_SECONDS):
                 run.is_out_of_time = True
             with contextlib.suppress(RedisError):
-                latest, batch.cancelled_at = await run.state.renew_turn(LEASE_SECONDS)
+                latest, batch.cancelled_at = await run.state.renew_turn(turn)
                 run.is_superseded = latest != turn
+                run.has_room = run.has_room and await self._runtime.has_room_for_results(batch.tenant)
+
+
+async def _give_up(run: BatchRun, turn: BatchTurn) -> None:
+    """The caller's headers have expired, or cannot be read."""
+    unreadable = Result.error(run.batch.dialect, 500, "KEDGE_SECRET has changed since the batch was accepted.")
+    await run.write_off(await run.state.remaining(), unreadable if turn.sealed_caller else Result("expired"))
 
 
 async def _advance(run: BatchRun, patience: float) -> None:

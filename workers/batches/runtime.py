@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
-import msgspec
-
+from shared.batches import room
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY
 from shared.config.savings import Level
@@ -32,21 +33,19 @@ class BatchMeter(Meter):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._watched: dict[str, tuple[list[Record], str]] = {}
+        self._watched: dict[str, list[Record]] = {}
 
     @contextlib.contextmanager
-    def watching(self, request_id: str, record_id: str = "") -> Iterator[list[Record]]:
-        """Give a `record_id` to a reply that may be fetched again: the aggregator counts each id once."""
-        self._watched[request_id] = [], record_id
+    def watching(self, request_id: str) -> Iterator[list[Record]]:
+        self._watched[request_id] = []
         try:
-            yield self._watched[request_id][0]
+            yield self._watched[request_id]
         finally:
             del self._watched[request_id]
 
     def add(self, record: Record) -> None:
-        records, record_id = self._watched[record.request_id]
-        records.append(record)
-        super().add(msgspec.structs.replace(record, id=record_id or record.id))
+        self._watched[record.request_id].append(record)
+        super().add(record)
 
 
 class BatchRuntime:
@@ -60,7 +59,9 @@ class BatchRuntime:
         longer = {"reply_mb": RESULTS_MB, "reply_seconds": DAY + GRACE_SECONDS}
         limits = process.config.limits.model_copy(update=longer)
         self.transport = KeyTransport(HttpClient(limits))
-        self.loading = asyncio.Semaphore(2)  # Batches that hold a shipment in memory.
+        # By tenant: its batches that hold a shipment in memory.
+        self.loading: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
+        self._room = room.Room(process.store)
         self._line = asyncio.Lock()
         self._started = itertools.count(1)
 
@@ -73,6 +74,10 @@ class BatchRuntime:
         for_items = config.model_copy(update={"cache": cache, "failover": failover})
         self.budgets = Budgets(config, store, time.time)
         self.gateway: Gateway = build_gateway(for_items, store, self.meter, self._default_level, earlier=earlier)
+        self.gateway.sender = replace(self.gateway.sender, confirms_reasoning=False)
+
+    async def has_room_for_results(self, tenant: str) -> bool:
+        return await self._room.fits(tenant, 0, room.RESULT_TIMES, self.process.config.batches.storage_mb)
 
     async def give_way(self) -> None:
         """Start items only when the worker has time on its hands, which shows in a short sleep that ends on time."""
@@ -88,6 +93,5 @@ class BatchRuntime:
                     return
 
     async def close(self) -> None:
-        self.meter.flush()
         await self.gateway.close()
         await self.transport.close()

@@ -3,6 +3,7 @@
 import secrets
 import time
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import structlog
@@ -13,7 +14,7 @@ from shared.dialects import ANTHROPIC_BATCHES, DIALECTS, MESSAGES, OPENAI_BATCHE
 from shared.dialects.errors import Refusal, error_message
 from shared.wire import MALFORMED
 from workers.batches.provider_api import Anthropic, OpenAI, ProviderBatchApi
-from workers.batches.run import BatchRun, Result
+from workers.batches.run import BatchRun, Result, patiently
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Request
@@ -106,7 +107,7 @@ class Shipments:
                 await self._run.write_off(bodies, self._refused(lane, failure))
         else:
             shipment.is_sure = True
-            await self._save(shipment)
+            await patiently(partial(self._save, shipment))
             log.info("batch shipped", id=self._batch.id, target=lane.target, items=len(bodies), to=shipment.ids[0])
 
     async def follow(self, shipment: Shipment) -> None:
@@ -141,7 +142,7 @@ class Shipments:
             return await self._forget(shipment)
         if pace := await self._pace():
             await run.state.put("pace", "items", min(2 * pace, self._batch.total))
-        async with self._runtime.loading:
+        async with self._runtime.loading[self._batch.tenant]:
             return await self._collect(shipment, api, state)
 
     async def _collect(self, shipment: Shipment, api: ProviderBatchApi, state: wire.Json) -> None:
@@ -150,7 +151,7 @@ class Shipments:
         numbers = await run.state.remaining() & set(shipment.numbers)
         items = {run.name(item.number): item async for item in run.items(numbers)}
         async for name, result in api.results(state, list(map(run.name, shipment.numbers))):
-            if run.must_leave:
+            if run.must_leave or not run.has_room:
                 return
             is_answered = True
             if item := items.pop(name, None):
@@ -169,15 +170,15 @@ class Shipments:
         body = wire.dumps(result.body)
         if not status:
             return await run.finish(item, Result(run.closing or result.kind))
-        with self._runtime.meter.watching(run.name(item.number), f"{shipment.name}-{item.number}") as records:
+        with self._runtime.meter.watching(run.name(item.number)) as records:
             call = replace((await self.prepare(item))[0], now=shipment.at)
             plan = await self.plan(call, self._target(lane), drop_thinking=lane.drops_thinking)
-            result = self._record(call, plan, shipment, status, body)
+            result = self._record(call, plan, shipment, item, status, body)
             if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
                 return await run.state.put("unbound", item.number, True)  # It goes again, in the next shipment.
             return await run.finish(item, result, records, half=True)
 
-    def _record(self, call: Call, plan: Plan, shipment: Shipment, status: int, body: bytes) -> Result:
+    def _record(self, call: Call, plan: Plan, shipment: Shipment, item: Item, status: int, body: bytes) -> Result:
         """Store and meter one reply, and give it as the client should get it."""
         rewriter = Rewriter(call, plan)
         reader = rewriter.reader
@@ -200,7 +201,7 @@ class Shipments:
         )
         recorder = self._runtime.gateway.sender.recorder
         recorder.store(outcome)
-        recorder.meter(outcome)
+        recorder.meter(outcome, f"{shipment.name}-{item.number}")  # It may be fetched again, and an id counts once.
         return result
 
     async def _close(self, shipment: Shipment, missing: set[int], result: Result) -> None:

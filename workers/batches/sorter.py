@@ -53,7 +53,7 @@ class ItemSorter:
             if not offered[item.model]:
                 self._for_fleet.add(item.number)
         if numbers := await self._shipments.next_to_go(numbers - self._for_fleet):
-            async with self._runtime.loading:
+            async with self._runtime.loading[run.batch.tenant]:
                 try:
                     await self._ship(numbers)
                 except Failure as failure:

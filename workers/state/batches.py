@@ -8,25 +8,42 @@ from typing import Any, NamedTuple
 import msgspec
 from arq.constants import in_progress_key_prefix
 
-from shared.batches import blobs
+from shared.batches import blobs, room
 from shared.batches.records import FILE, Batch, File, together
 from shared.dialects import OPENAI_BATCHES
-from shared.redis import keys
+from shared.redis import keys, presence
 from shared.redis.link import Command
 from shared.redis.store import Script, Store
+from workers.state.batch_queue import LEASE_SECONDS
 from workers.state.budgets import Hold
 
 # KEYS: the record, the bitmap of items that are done, a list of results, and the holds. ARGV: the item's number, its
 # result, when all that lapses, the cost, and then each counter with its step. Gives the item's hold, if it had one.
-_FINISH = Script("""
+_FINISH = Script(f"""{room.ACCOUNTING}
 if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return false end
 redis.call('RPUSH', KEYS[3], ARGV[2])
+charge(KEYS[3], #ARGV[2] + 16)
 for n = 2, 3 do redis.call('EXPIREAT', KEYS[n], ARGV[3]) end
 redis.call('HINCRBYFLOAT', KEYS[1], 'cost_usd', ARGV[4])
 for n = 5, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
 local hold = redis.call('HGET', KEYS[4], ARGV[1])
 redis.call('HDEL', KEYS[4], ARGV[1])
 return hold
+""")
+# Both take the record and a turn's number. This begins the next turn, unless another worker just has.
+_BEGIN_TURN = Script("""
+if tonumber(redis.call('HGET', KEYS[1], 'turn') or 0) ~= tonumber(ARGV[1]) then return 0 end
+redis.call('HSET', KEYS[1], 'turn', ARGV[1] + 1, 'running', 1)
+return 1
+""")
+# This gives the latest turn and the time of a cancellation. A failover may have lost the beginning of the turn.
+_RENEW_TURN = Script("""
+local now = redis.call('HMGET', KEYS[1], 'turn', 'cancelled_at')
+if now[2] and tonumber(now[1] or 0) < tonumber(ARGV[1]) then
+  redis.call('HSET', KEYS[1], 'turn', ARGV[1], 'running', 1)
+  now[1] = ARGV[1]
+end
+return {now[1] or 0, now[2] or 0}
 """)
 
 
@@ -36,34 +53,32 @@ class BatchTurn(NamedTuple):
     was_left_cleanly: bool  # The turn before it was not killed.
 
 
-async def unclaimed(store: Store) -> list[bytes]:
-    """The jobs that are due and that no worker has a lease on."""
-    due = await store.ask("ZRANGEBYSCORE", keys.BATCH_JOBS, 0, time.time() * 1000, "LIMIT", 0, 1000)
-    leases = await store.ask("MGET", *(in_progress_key_prefix.encode() + name for name in due)) if due else []
-    return [name for name, lease in zip(due, leases, strict=True) if not lease]
-
-
 class BatchState:
     def __init__(self, store: Store, batch: Batch) -> None:
         self._store = store
         self._batch = batch
 
-    async def begin_turn(self) -> BatchTurn:
-        sealed, number, was_left_cleanly = await asyncio.gather(
-            self._store.ask("GET", self._batch.key("caller")),
-            self._store.ask("HINCRBY", self._batch.key(), "turn", 1),
-            self._store.ask("HSETNX", self._batch.key(), "running", 1),
-        )
-        return BatchTurn(sealed, number, bool(was_left_cleanly))
+    async def begin_turn(self) -> BatchTurn | None:
+        """None if the last turn's worker is still at it: its lease also lapses while Redis is away."""
+        last, is_running = await self._store.ask("HMGET", self._batch.key(), "turn", "running")
+        if is_running and not await presence.dead(self._store, [self._batch.key("alive")]):
+            return None
+        sealed = await self._store.ask("GET", self._batch.key("caller"))
+        if not await self._store.run(_BEGIN_TURN, [self._batch.key()], last or 0):
+            return None
+        return BatchTurn(sealed, int(last or 0) + 1, not is_running)
 
-    async def renew_turn(self, lease_seconds: int) -> tuple[int, float]:
+    async def renew_turn(self, number: int) -> tuple[int, float]:
         """The number of the latest turn, and when the batch was cancelled."""
-        latest, cancelled_at = await self._store.ask("HMGET", self._batch.key(), "turn", "cancelled_at")
-        self._store.tell("SET", in_progress_key_prefix + self._batch.id, 1, "EX", lease_seconds)
-        return int(latest or 0), float(cancelled_at or 0)
+        presence.show(self._store, self._batch.key("alive"))
+        self._store.tell("SET", in_progress_key_prefix + self._batch.id, 1, "EX", LEASE_SECONDS)
+        latest, cancelled_at = await self._store.run(_RENEW_TURN, [self._batch.key()], number)
+        return int(latest), float(cancelled_at)
 
-    def end_turn(self) -> None:
-        self._store.tell("HDEL", self._batch.key(), "running")
+    def end_turn(self, *, has_room: bool) -> None:
+        self._store.tell("HDEL", self._batch.key(), "running", "lacks_room")
+        if not has_room:
+            self._store.tell("HSET", self._batch.key(), "lacks_room", 1)
 
     async def remaining(self) -> set[int]:
         done = await self._store.ask("GET", self._batch.key("done")) or b""
@@ -76,16 +91,17 @@ class BatchState:
     async def take_slot(self, per_minute: int) -> bool:
         """Whether the tenant's batches may start another item now."""
         key = keys.BATCH_RATE(self._batch.tenant)
-        return bool(await self._store.ask("SET", key, 1, "NX", "PX", max(1, 60_000 // per_minute)))
+        milliseconds = max(1, 60_000 // per_minute)
+        self._store.tell("PEXPIRE", key, milliseconds, "LT")  # In case the clock has stepped back.
+        return bool(await self._store.ask("SET", key, 1, "NX", "PX", milliseconds))
 
     async def hold_until(self, when: float) -> None:
         await self._store.ask("HSET", self._batch.key(), "held_until", when)
 
     async def put(self, part: str, field: str | int, value: object) -> None:
         key = self._batch.key(part)
-        stored = self._store.ask("HSET", key, field, msgspec.msgpack.encode(value))
-        self._store.tell("EXPIREAT", key, self._batch.kept_until)
-        await stored
+        packed = msgspec.msgpack.encode(value)
+        await self._write(("HSET", key, field, packed), ("EXPIREAT", key, self._batch.kept_until))
 
     async def has(self, part: str, field: str | int) -> bool:
         return bool(await self._store.ask("HEXISTS", self._batch.key(part), field))
@@ -95,16 +111,22 @@ class BatchState:
         return [msgspec.msgpack.decode(packed, type=kind) for packed in stored]
 
     async def remove(self, part: str, field: str | int) -> None:
-        await self._store.ask("HDEL", self._batch.key(part), field)
+        await self._write(("HDEL", self._batch.key(part), field))
 
     async def finish(self, number: int, part: str, line: bytes, cost: float, counts: Mapping[str, int]) -> Hold | None:
         """Store an item's result, unless it has one. Gives the hold that the item had on its budget."""
         names = [self._batch.key(name) for name in ("record", "done", part, "holds")]
         steps: list[Any] = [each for pair in counts.items() for each in pair]
-        hold = await self._store.run(
-            _FINISH, names, number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *steps
-        )
+        arguments: Command = (number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *steps)
+        hold = await self._store.run(_FINISH, names, *arguments)
+        self._store.journal.keep("EVAL", _FINISH.source, len(names), *names, *arguments)
         return msgspec.msgpack.decode(hold, type=Hold) if hold else None
+
+    async def _write(self, *commands: Command) -> None:
+        """If a failover lost these, the provider would be paid again."""
+        await asyncio.gather(*(self._store.ask(*command) for command in commands))
+        for command in commands:
+            self._store.journal.keep(*command)
 
 
 async def publish(store: Store, batch: Batch) -> None:
@@ -113,12 +135,13 @@ async def publish(store: Store, batch: Batch) -> None:
     commands: list[Command] = [
         ("HSET", batch.key(), "ended_at", now),
         ("UNLINK", *map(batch.key, ("caller", "items", "holds", "shipments", "unbound"))),
+        room.releasing(batch.key("items")),
     ]
     outputs = [("output_file", "output", batch.output_bytes), ("error_file", "errors", batch.errors_bytes)]
     for field, part, size in outputs:
         if size and batch.dialect.batch_format is OPENAI_BATCHES:
             file = _result_file(batch, part, size, now)
-            commands.append(("RENAME", batch.key(part), file.key("content")))
+            commands.append(room.renaming(batch.key(part), file.key("content")))
             commands += file.saving(FILE)
             commands.append(("HSET", batch.key(), field, file.id))
     await together(store, commands)

@@ -1,19 +1,22 @@
-"""One usage record for each provider attempt, with its metrics and its log lines."""
+"""One usage record for each provider attempt, with its metrics and its log lines.
+
+An estimate is stored before the attempt, and replaced after it. If the worker dies between, `reaper` meters that.
+"""
 
 import asyncio
-from collections import deque
-from functools import cache, partial
+import secrets
+from functools import cache
 from typing import Any
 
 import msgspec
 import structlog
 from prometheus_client import Counter, Gauge
 
-from shared.redis import keys
+from shared.redis import keys, presence
 from shared.redis.store import Store
 from shared.usage.record import STREAM_FIELD, Record
 
-MOST_UNSENT = 100_000
+BEAT_SECONDS = 1
 ATTEMPTS = Counter("kedge_provider_attempts", "Requests to providers.", ["tenant", "provider", "outcome"])
 TOKENS = Counter("kedge_tokens", "Tokens that providers reported.", ["tenant", "kind"])
 COLLAPSES = Counter("kedge_cache_collapse", "Cache misses, by cause.", ["tenant", "cause"])
@@ -23,14 +26,34 @@ SAVED = Gauge("kedge_savings_usd", "Dollars saved since this worker began. A wri
 _series = cache(Counter.labels)  # Bounded, as every label comes from the config.
 log = structlog.get_logger()
 
+# KEYS: the attempts, the usage stream, and the reaper's mark. ARGV: the attempt, the stream's field, the record.
+# The aggregator counts each id once, so this may be sent again.
+_END = """
+if redis.call('EXISTS', KEYS[3]) == 0 then redis.call('XADD', KEYS[2], '*', ARGV[2], ARGV[3]) end
+redis.call('HDEL', KEYS[1], ARGV[1])
+"""
+
 
 class Meter:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._unsent: deque[bytes] = deque(maxlen=MOST_UNSENT)
+        self._name = secrets.token_hex(6)
+        self._estimates: dict[str, bytes] = {}  # Of the attempts under way.
+        self._was_refused = False
+
+    def begin(self, estimate: Record) -> None:
+        """Redis is written to before the provider is, and nothing waits for its answer."""
+        attempt = self._field(estimate)
+        self._estimates[attempt] = msgspec.msgpack.encode(msgspec.structs.replace(estimate, outcome="failed"))
+        self._store_estimate(attempt)
+        self._store.flush()
 
     def add(self, record: Record) -> None:
-        self._send(msgspec.msgpack.encode(record))
+        """The record has the id of its estimate, if it had one."""
+        attempt = self._field(record)
+        self._estimates.pop(attempt, None)
+        places = (keys.ATTEMPTS, keys.USAGE, keys.reaped(attempt))
+        self._store.journal.send("EVAL", _END, 3, *places, attempt, STREAM_FIELD, msgspec.msgpack.encode(record))
         _series(ATTEMPTS, record.tenant, record.provider, record.outcome).inc()
         for kind in ("input", "cache_read", "cache_write", "output"):
             if count := getattr(record.tokens, kind):
@@ -51,18 +74,24 @@ class Meter:
             log.info("cache miss", **names, **msgspec.structs.asdict(miss))
 
     async def resend(self) -> None:
-        """Keep offering Redis the records that it could not take. The aggregator counts each id once."""
+        """Show the reaper that the attempts under way have a worker, and store them again if Redis may lack them."""
+        replaced_at = self._store.replaced_at
         while True:
-            await asyncio.sleep(1)
-            self.flush()
+            await asyncio.sleep(BEAT_SECONDS)
+            if self._estimates:
+                presence.show(self._store, keys.meter_alive(self._name))
+            if self._was_refused or replaced_at != self._store.replaced_at:
+                self._was_refused = False
+                replaced_at = self._store.replaced_at
+                for attempt in self._estimates:
+                    self._store_estimate(attempt)
 
-    def flush(self) -> None:
-        for _ in range(min(len(self._unsent), 5000)):
-            self._send(self._unsent.popleft())
+    def _field(self, record: Record) -> str:
+        return f"{self._name}:{record.id}"
 
-    def _send(self, encoded: bytes) -> None:
-        self._store.ask("XADD", keys.USAGE, "*", STREAM_FIELD, encoded).add_done_callback(partial(self._sent, encoded))
+    def _store_estimate(self, attempt: str) -> None:
+        self._store.ask("HSET", keys.ATTEMPTS, attempt, self._estimates[attempt]).add_done_callback(self._answered)
 
-    def _sent(self, encoded: bytes, result: asyncio.Future[Any]) -> None:
-        if result.exception():
-            self._unsent.append(encoded)
+    def _answered(self, answer: asyncio.Future[Any]) -> None:
+        if answer.exception():
+            self._was_refused = True
