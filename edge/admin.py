@@ -49,7 +49,8 @@ class Admin:
         tenants = sorted(self._process.config.tenant_names | {caller.tenant}) if caller.admin else [caller.tenant]
         key = self._describe(caller.key) if caller.key else None
         identity = {"tenant": caller.tenant, "admin": caller.admin, "key": key, "tenants": tenants}
-        return _answer(identity | _reach(self._process.config, caller))
+        banner = self._process.config.usage.dashboard_banner
+        return _answer(identity | _reach(self._process.config, caller) | {"banner": banner})
 
     async def _list_keys(self, request: web.Request) -> web.Response:
         require_admin(request, "Listing keys")

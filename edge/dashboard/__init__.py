@@ -1,4 +1,7 @@
-"""The dashboard's files. They hold no data: the page reads the usage API with its visitor's key."""
+"""The dashboard's files. They hold no data: the page reads the usage API with its visitor's key.
+
+Start at app.js. Each file of views/ loads and draws one view, from the pieces in parts/.
+"""
 
 from pathlib import Path
 
@@ -20,8 +23,9 @@ HEADERS = {
 
 
 def add_routes(app: web.Application) -> None:
-    paths = [path for path in Path(__file__).parent.iterdir() if path.suffix in TYPES]
-    files = {path.name: (path.read_bytes(), TYPES[path.suffix]) for path in paths}
+    folder = Path(__file__).parent
+    paths = [path for path in folder.rglob("*") if path.suffix in TYPES]
+    files = {path.relative_to(folder).as_posix(): (path.read_bytes(), TYPES[path.suffix]) for path in paths}
 
     async def send(request: web.Request) -> web.Response:
         name = request.match_info.get("name") or "index.html"

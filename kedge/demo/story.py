@@ -2,6 +2,8 @@
 
 import json
 import tomllib
+import zlib
+from functools import cache
 from importlib.resources import files
 
 from kedge.simulator import Reply, ToolCall
@@ -9,46 +11,62 @@ from shared.wire import Json
 
 STORY = tomllib.loads(files("kedge.demo").joinpath("story.toml").read_text(encoding="utf-8"))
 MARKER = {"cache_control": {"type": "ephemeral"}}
+MOST_OUTPUT_TOKENS = 4096
 
 
 class Agent:
-    """It keeps its history as it came, and marks its system prompt and its newest block."""
+    """It keeps its history as it came. If it marks, it marks its system prompt and its newest block."""
 
-    def __init__(self) -> None:
-        self._messages: list[Json] = [{"role": "user", "content": [{"type": "text", "text": STORY["task"]}]}]
+    def __init__(self, ticket: str, scale: int = 1, *, is_marking: bool = True) -> None:
+        """`scale` multiplies the rows that its queries return."""
+        task = {"type": "text", "text": f"{STORY['task']} ({ticket})"}
+        self._messages: list[Json] = [{"role": "user", "content": [task]}]
+        self._ticket = ticket
         self._source: str = STORY["source"]
+        self._scale = scale
+        self._marker = MARKER if is_marking else {}
 
-    def request(self) -> Json:
+    def request(self, model: str) -> Json:
         *earlier, newest = self._messages
         return {
-            "system": [{"type": "text", "text": STORY["system"]} | MARKER],
+            "model": model,
+            "max_tokens": MOST_OUTPUT_TOKENS,
+            "system": [{"type": "text", "text": STORY["system"]} | self._marker],
             "tools": [_tool(name, **facts) for name, facts in STORY["tools"].items()],
-            "messages": [*earlier, newest | {"content": [newest["content"][0] | MARKER]}],
+            "messages": [*earlier, newest | {"content": [newest["content"][0] | self._marker]}],
         }
 
-    def act(self, step: Json, content: list[Json]) -> None:
+    def reply_at(self, step: Json) -> Reply:
+        """What the model says at this step."""
+        calls = [ToolCall(step["tool"], step["input"], self._call_id(step))] if "tool" in step else []
+        return Reply(step["say"], calls)
+
+    def act(self, step: Json) -> None:
         """Take the model's reply, and run the tool that it calls."""
-        self._messages.append({"role": "assistant", "content": content})
-        if "tool" in step:
-            result = {"type": "tool_result", "tool_use_id": content[-1]["id"], "content": self._run(step)}
-            self._messages.append({"role": "user", "content": [result]})
+        if "tool" not in step:
+            return
+        call = {"type": "tool_use", "id": self._call_id(step), "name": step["tool"], "input": step["input"]}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": self._run(step)}
+        self._messages.append({"role": "assistant", "content": [{"type": "text", "text": step["say"]}, call]})
+        self._messages.append({"role": "user", "content": [result]})
+
+    def _call_id(self, step: Json) -> str:
+        """Each agent has its own, or Kedge would take one's history for an edit of another's."""
+        return f"toolu_{zlib.crc32(self._ticket.encode()):08x}_{STORY['steps'].index(step)}"
 
     def _run(self, step: Json) -> str:
         if step["tool"] == "edit_file":
             self._source = self._source.replace(step["input"]["old"], step["input"]["new"])
         if step["tool"] == "read_file":
             return "\n".join(f"{number:6}\t{line}" for number, line in enumerate(self._source.splitlines(), 1))
-        return str(step.get("text") or json.dumps(_ROWS[step["result"]], indent=2))
+        return str(step.get("text") or _rows(step["result"], self._scale))
 
 
-def reply_at(step: Json) -> Reply:
-    return Reply(step["say"], [ToolCall(step["tool"], step["input"])] if "tool" in step else [])
-
-
-def title_request() -> tuple[Json, Reply]:
+def title_request(model: str) -> tuple[Json, Reply]:
     """Agents make small calls on the side, with no tools."""
     messages = [{"role": "user", "content": STORY["task"]}]
-    return {"system": "Give this task a title of five words.", "messages": messages}, Reply("Fix invoices a cent off")
+    body = {"model": model, "max_tokens": 64, "system": "Give this task a title of five words.", "messages": messages}
+    return body, Reply("Fix invoices a cent off")
 
 
 def _tool(name: str, description: str, parameters: dict[str, str]) -> Json:
@@ -74,9 +92,12 @@ def _line(n: int) -> Json:
     return line | {"net": f"{3 + n * 17 % 60}.50", "tax_rate": "0.21" if n % 5 else "0.09"}
 
 
-_ROWS = {
-    "runs": [_run(n) for n in range(14)],
-    "mismatches": [_mismatch(n) for n in range(30)],
-    "lines": [_line(n) for n in range(40)],
-    "sent": [_mismatch(n) for n in range(30) if n % 3],
-}
+@cache
+def _rows(kind: str, scale: int) -> str:
+    rows = {
+        "runs": [_run(n) for n in range(14)],
+        "mismatches": [_mismatch(n) for n in range(30 * scale)],
+        "lines": [_line(n) for n in range(40 * scale)],
+        "sent": [_mismatch(n) for n in range(30 * scale) if n % 3],
+    }
+    return json.dumps(rows[kind], indent=2)

@@ -20,6 +20,7 @@ class Usage(Section):
     retention_days: int = Field(default=90, ge=1, le=3660)
     call_days: int = Field(default=7, ge=1, le=3660)
     rows_per_day: int = Field(default=300, ge=2, le=5000)
+    dashboard_banner: str = Field(default="", max_length=500)  # A line at the top of every view.
     database_url: SecretStr = Field(
         default_factory=lambda: SecretStr(os.environ.get("KEDGE_DATABASE_URL", "").strip()), validate_default=True
     )

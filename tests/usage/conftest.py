@@ -11,6 +11,8 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from edge import dashboard
+from edge.admin import Admin
+from edge.survey import Survey
 from shared.config.settings import Config
 from shared.queue.pubsub import PubSub
 from shared.redis import keys
@@ -107,6 +109,7 @@ async def open_site(url, **config):
     process = Process(config, Launch(url), store, PubSub(store, "edge"), asyncio.Event())
     app = access.application(process)
     routes.add_routes(app, process)
+    app.add_routes(Admin(process, Survey(process.pubsub)).routes())
     dashboard.add_routes(app)
     async with TestClient(TestServer(app)) as client, contextlib.AsyncExitStack() as stack:
         site = Site(store, config, client)

@@ -1,0 +1,38 @@
+// What the usage views share: the totals of the chosen calls, and what to say when there are none.
+
+import { summary } from "../api.js";
+import { html } from "../dom.js";
+import { fullDay } from "../format.js";
+import { copyable, link, message, quiet } from "../parts/basics.js";
+import { inView } from "../place.js";
+
+export const ALL_CONTROLS = ["tenant", "period", "filters"];
+
+// A filter holds a key's id, and its chip shows the key's name.
+export async function loadScope(place, group, query) {
+  const [about, keys] = await Promise.all([summary(place, group, query), place.filters.key && summary(place, "key")]);
+  return { about, keyName: keys?.rows[0]?.key_name };
+}
+
+function setUp(visitor) {
+  return [
+    quiet("Run these in the shell where you start an agent. Its calls appear here as they finish."),
+    copyable(`export ANTHROPIC_BASE_URL=${location.origin}\nexport OPENAI_BASE_URL=${location.origin}/v1`),
+    visitor.key && quiet("Give the agent your Kedge key as its API key."),
+  ];
+}
+
+export function noCalls(about, { place, visitor }) {
+  if (about.kept === "none") {
+    return message(
+      `Nothing is kept from before ${fullDay(about.retained_from)}`,
+      quiet("Kedge keeps usage for as long as ", html("code", {}, "usage.retention_days"), " says."),
+      link({ ...place, period: null }, "Show the last 7 days", { class: "button" }),
+    );
+  }
+  if (Object.keys(place.filters).some((field) => field !== "tenant")) {
+    const unfiltered = inView(place, place.view, { filters: { tenant: place.filters.tenant } });
+    return message("No calls in this period match the filters", link(unfiltered, "Clear filters", { class: "button" }));
+  }
+  return message("No calls in this period", setUp(visitor));
+}
