@@ -107,11 +107,10 @@ class Player:
         raw = wire.dumps(body)
         if len(raw) > MAX_BODY_BYTES:
             raise ValueError(f"the request is above Kedge's limit of {MAX_BODY_BYTES >> 20} MB")
+        output = max(1, call.output_tokens)  # Kedge would take a count of none for a missing one, and estimate it.
         for simulator in self._simulators.values():
             simulator.script.clear()
-            simulator.script.append(
-                SizedReply("Done.", [ToolCall("tool", {})] * call.calls_tool, size=call.output_tokens)
-            )
+            simulator.script.append(SizedReply("Done.", [ToolCall("tool", {})] * call.calls_tool, size=output))
         await self._gateway.answer(envelope, raw, sink, patience=0)
         await self._store.ask("PING")  # Or its writes could time out while the direct call is billed.
         if sink.status != 200:
@@ -122,7 +121,7 @@ class Player:
                 cache = self._simulators[target.provider.name].model
                 bill = cache.serve(*as_sent_directly(request, target), call.at, "direct")
                 recorded = Charge(call.usage, target.cost(call.usage)) if call.usage else None
-                self.played[name] = Played(call, body["model"], charge(target, bill, call.output_tokens), recorded, [])
+                self.played[name] = Played(call, body["model"], charge(target, bill, output), recorded, [])
                 return
         raise ValueError("no target could take it without Kedge")
 

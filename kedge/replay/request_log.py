@@ -11,7 +11,7 @@ from shared.wire import Json
 GAP_SECONDS = 10
 NO_TIME = f"A request with no time came {GAP_SECONDS} s after the one above it."
 NO_DIALECT = "Where a line names no dialect, its fields and its model's name decided."
-NO_OUTPUT = "Output is in neither bill where a line gives no output_tokens."
+NO_OUTPUT = "A reply counts as one token where a line gives no output_tokens."
 PARTIAL = "Of a request that continues a stored response, only the part in its body is counted."
 
 
