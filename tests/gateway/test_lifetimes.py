@@ -36,8 +36,53 @@ async def test_a_warm_conversation_keeps_its_lifetime_whatever_the_tenant_learns
     assert [set(lifetimes(call.body)) for call in bench.anthropic.calls[-2:]] == [{"5m"}, {"1h"}]
 
 
+def new_system_prompt(talk, number):
+    talk.system = f"Round {number}.\n{talk.system}"
+
+
+def new_tool(talk, number):
+    talk.tools = ["query", f"tool_{number}"]
+
+
+def new_model(talk, number):
+    talk.model = ("claude-sonnet-4-5", "claude-sonnet-5", "claude-sonnet-5-6")[number]
+
+
+@pytest.mark.parametrize("change", [new_system_prompt, new_tool, new_model])
+async def test_a_client_that_often_breaks_its_cache_does_not_pay_for_an_hour(bench, change):
+    await talk_with_gaps(bench, ([10] * 9 + [600]) * 4)
+    talk = await talk_with_gaps(bench, [10] * 3)
+    assert set(lifetimes(bench.anthropic.calls[-1].body)) == {"1h"}
+    before = len(bench.anthropic.calls)
+
+    for number in range(3):
+        change(talk, number)
+        await talk_with_gaps(bench, [10] * 3, talk=talk)
+
+    assert sum(call.bill.write_1h for call in bench.anthropic.calls[before:]) == 0
+
+
+async def test_a_long_conversation_keeps_its_hour_through_one_change(bench):
+    talk = await talk_with_gaps(bench, ([10] * 9 + [600]) * 4)
+
+    new_tool(talk, 1)
+    await talk_with_gaps(bench, [10], talk=talk)
+
+    assert set(lifetimes(bench.anthropic.calls[-1].body)) == {"1h"}
+
+
+async def test_a_lone_question_that_was_answered_is_not_pinged(bench):
+    bench.worker(KEEP_WARM)
+    bench.anthropic.script.append(Reply("Forty-two."))
+
+    await bench.send(Talk())
+    await bench.wait(2000)
+
+    assert len(bench.anthropic.calls) == 1
+
+
 async def test_one_tenants_gaps_teach_another_nothing(bench):
-    await talk_with_gaps(bench, [0] + [600] * 5)
+    await talk_with_gaps(bench, [0] + [600] * 6)
 
     await bench.send(Talk(), tenant="other")
     await bench.send(Talk())
@@ -171,17 +216,17 @@ async def test_a_chat_ping_has_the_output_limit_that_its_target_takes(bench, con
     row = '[providers.own]\npreset = "openai"\nbase_url = "OPENAI/v1"\napi_key = "k"\ncache_ttl_seconds = 1800\n'
     bench.worker(f"{KEEP_WARM}{row}{config}[models.mine]\ntargets = [{target}]")
 
-    await talk_with_gaps(bench, [0, 2500], lambda talk: talk.body(max_tokens=500), Talk("chat", "mine"))
+    await talk_with_gaps(bench, [0, 0, 2500], lambda talk: talk.body(max_tokens=500), Talk("chat", "mine"))
 
-    _, ping, _ = bench.openai.calls
+    _, _, ping, _ = bench.openai.calls
     assert {name: value for name, value in ping.body.items() if name.startswith("max_")} == limit
-    assert (ping.body["model"], (await bench.records())[1].model) == (model, "mine")
+    assert (ping.body["model"], (await bench.records())[2].model) == (model, "mine")
 
 
 @pytest.mark.parametrize(("neighbours", "pings"), [(0, 1), (5, 0)])
 async def test_no_ping_pays_to_read_a_head_that_other_conversations_keep_warm(bench, neighbours, pings):
     bench.worker(KEEP_WARM)
-    waiting = await talk_with_gaps(bench, [0])
+    waiting = await talk_with_gaps(bench, [0, 0])
 
     await talk_with_gaps(bench, [50] * neighbours, talk=Talk(system=waiting.system))
     await bench.wait(280 - 50 * neighbours)

@@ -8,7 +8,7 @@ from workers.pipeline.cache.gaps import Gaps
 from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.renewal import can_renew
 from workers.pipeline.cache.stability import Outlook
-from workers.pipeline.cache.trail import Origin, Trail, Warmth
+from workers.pipeline.cache.trail import Origin, Trail, Warmth, model_print
 from workers.pipeline.fit.lesson import Lesson
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
@@ -73,8 +73,26 @@ class Call:
         return self.conversation if shared is None else history.prefix(shared)[:8].hex()
 
     @property
+    def is_first(self) -> bool:
+        return not self.trail and not self.history.is_partial
+
+    @property
     def is_one_off(self) -> bool:
-        return not self.trail and self.history.shape == "no-tools" and not self.history.is_partial
+        return self.is_first and self.history.shape == "no-tools"
+
+    @property
+    def is_break(self) -> bool:
+        """The client has changed its model, its tools or its history, so that none of the last write can be read."""
+        last = self.trail
+        if not last or last.target not in last.warmth:
+            return False
+        has_new_tools = self.history.shape == "with-tools" and self.history.toolset != last.toolset
+        has_new_model = model_print(self.history) != last.prints.settings.get("model")
+        return has_new_tools or has_new_model or not last.left_for(self.history, last.target)
+
+    @property
+    def breaks(self) -> int:
+        return self.trail.breaks + self.is_break if self.trail else 0
 
     @property
     def tokens(self) -> int:
@@ -92,4 +110,4 @@ class Call:
         rates = target.rates(self.tokens) or USUAL_RATIOS
         long = provider.long_cache_ttl_seconds if has_long else None
         keeps_warm = self.snapshot.keeps_warm and can_renew(self.anchored, target, self.betas)
-        return CostForecast(self.snapshot.gaps, rates, provider.cache_ttl_seconds, long, calls, keeps_warm)
+        return CostForecast(self.snapshot.gaps, rates, provider.cache_ttl_seconds, long, calls, keeps_warm, self.breaks)

@@ -33,7 +33,11 @@ class Outcome:
 
     @property
     def ending(self) -> Ending:
-        return "one-off" if self.call.is_one_off else "tool-call" if self.reader.calls_tools else "answer"
+        if self.call.is_one_off:
+            return "one-off"
+        if self.reader.calls_tools:
+            return "tool-call"
+        return "one-off" if self.call.is_first else "answer"
 
     @property
     def was_refused(self) -> bool:

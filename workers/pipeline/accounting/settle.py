@@ -40,6 +40,7 @@ def next_trail(outcome: Outcome) -> Trail:
         reply=link(history, history.answered) if history.answered else b"",
         track=outlook.track,
         awaited=outlook.awaited and f"{outlook.awaited}|{call.envelope.request_id}",
+        breaks=call.breaks,
     )
 
 

@@ -32,6 +32,7 @@ class CostForecast:
     long: float | None
     calls: int  # In the conversation so far.
     keeps_warm: bool = False  # Pings are on, and this conversation can have them.
+    breaks: int = 0  # How often the client has broken this conversation's cache.
 
     def pays_to_write_long(self) -> bool:
         """On a cold write."""
@@ -68,7 +69,12 @@ class CostForecast:
         at_long = self._cost_of_waits(self.long, self.rates.write_long)
         saving_per_call = (at_short - at_long) / (self._returns + IMAGINED_CALLS)
         premium = self.rates.write_long - self.rates.write
-        return saving_per_call * min(self.calls_to_come(), HORIZON_CALLS) - premium
+        return saving_per_call * self._calls_on_this_cache() - premium
+
+    def _calls_on_this_cache(self) -> float:
+        """No lifetime outlasts a change by the client, which is expected as often as it has come."""
+        between_breaks = (self.calls - 1) / self.breaks - 1 if self.breaks else HORIZON_CALLS
+        return min(self.calls_to_come(), HORIZON_CALLS, between_breaks)
 
     def _cost_of_waits(self, ttl: float, write: float) -> float:
         """Of all the tenant's, in rewrites and in the pings that best go with this lifetime."""

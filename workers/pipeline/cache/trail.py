@@ -14,7 +14,8 @@ from workers.pipeline.history.blocks import tool_name
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Part
 
-Ending = Literal["tool-call", "answer", "one-off"]  # A one-off is a no-tools call that extended nothing.
+# A one-off extended nothing and awaits no tool's result, so nothing shows that a call will follow it.
+Ending = Literal["tool-call", "answer", "one-off"]
 
 PRINT_BYTES = 4
 KEPT_TURN_PRINTS = 64
@@ -101,6 +102,7 @@ class Trail(msgspec.Struct, frozen=True):
     reply: bytes = b""  # The link at the end of the last reply in its history.
     track: Track | None = None
     awaited: str = ""  # The note to count when a call follows.
+    breaks: int = 0  # Calls that could not have read what was written, since the client had changed it.
 
     def is_extended_by(self, history: History) -> bool:
         return self.blocks <= len(history.blocks) and history.end(self.blocks) == self.end
@@ -124,6 +126,10 @@ def prints(history: History, betas: str) -> Fingerprints:
     )
 
 
+def model_print(history: History) -> bytes:
+    return history.request.fields["model"].derive(_print)
+
+
 def system_print(history: History) -> bytes:
     return b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]])
 
@@ -134,7 +140,7 @@ def turns_print(history: History) -> bytes:
 
 def scope(history: History) -> Scope:
     fields = history.request.fields
-    tools = digest(history.toolset + fields["model"].derive(_print))
+    tools = digest(history.toolset + model_print(history))
     names = [name for name in SETTINGS if name in fields and name not in _MAY_KEEP_THE_CACHE]
     return Scope(tools, digest(tools + b"".join([fields[name].derive(_print) for name in names])))
 

@@ -131,7 +131,10 @@ def _has_moved(before: Request, after: Request) -> bool:
 
 
 def _was_long(call: Call, target: Target) -> bool:
-    return call.trail is not None and target.id in call.trail.warmth and call.trail.warmth[target.id].long
+    """A break that leaves nothing warm starts a new cache, whose lifetime is chosen afresh."""
+    left = call.trail.warmth.get(target.id) if call.trail else None
+    starts_anew = call.is_break and not call.warmth(target, call.history.toolset)
+    return left is not None and left.long and not starts_anew
 
 
 def _with_affinity(request: Request, call: Call, target: Target) -> Request:
