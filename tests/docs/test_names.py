@@ -57,9 +57,7 @@ def test_commands_and_their_options_exist(path):
             while isinstance(command, click.Group) and words and not words[0].startswith("-"):
                 command = command.get_command(click.Context(command), words.pop(0))
                 assert command, line
-            known = {"--help", *(name for option in command.params for name in option.opts)}
-            own_words = words[: words.index("--")] if "--" in words else words
-            assert {word for word in own_words if word.startswith("--")} <= known, line
+            command.make_parser(click.Context(command, **command.context_settings)).parse_args(words)
 
 
 def test_every_command_is_shown():
