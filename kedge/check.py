@@ -1,6 +1,7 @@
 """`kedge check`: find what would stop a process from working, and say how to mend it."""
 
 import asyncio
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from redis.asyncio.sentinel import MasterNotFoundError
 from kedge import options
 from kedge.private_redis import OLDEST_VERSION
 from shared.config import thrift
-from shared.config.settings import Config, ConfigError, load
+from shared.config.clouds import CLOUDS
+from shared.config.providers import CloudName, Provider
+from shared.config.settings import Config, ConfigError, key_of, load
 from shared.redis import address, faults, keys
 
 SENTINEL_URL = "redis+sentinel://:PASSWORD@HOST:26379,HOST:26379/NAME"
@@ -27,9 +30,11 @@ CONNECT_SECONDS = 2.0  # Long enough for a Redis that was started at the same mo
 def check(config_path: Path | None, redis_url: str | None, volatile: bool) -> None:
     """Check a config and a Redis, and start nothing.
 
-    The variables that `api_key_env` names must be set, as they must for a worker.
+    The variables that `api_key_env` names must be set, as they must for a worker. Each cloud's extra must be
+    installed, and its credential is fetched.
     """
     config = checked_config(config_path, needs_provider_keys=True)
+    check_credentials(config)
     if redis_url:
         check_redis(redis_url)
         _check_writes(redis_url)
@@ -42,6 +47,29 @@ def checked_config(path: Path | None, *, needs_provider_keys: bool) -> Config:
         return load(path, needs_provider_keys=needs_provider_keys)
     except ConfigError as fault:
         raise click.ClickException(f"Correct the config: {fault}") from None
+
+
+def check_credentials(config: Config) -> None:
+    for provider in config.providers.values():
+        if provider.cloud and not key_of(provider):
+            _check_credential(provider, provider.cloud)
+
+
+def _check_credential(provider: Provider, cloud: CloudName) -> None:
+    """An outage is only reported: a worker can wait for its end, and serve the other providers meanwhile."""
+    from workers.transports.credentials import Outage
+    from workers.transports.switch import CLOUD_TRANSPORTS
+
+    logging.disable(logging.WARNING)  # The libraries log what they then raise.
+    try:
+        CLOUD_TRANSPORTS[cloud].sign_in(provider)()
+    except Outage as outage:
+        click.echo(f"The credential of providers.{provider.name} cannot be checked now: {outage.__cause__}", err=True)
+    except Exception as fault:  # Each library raises many kinds, and those of whatever it calls.
+        message = f"providers.{provider.name} has no credential. {CLOUDS[cloud].advice}\n{fault}"
+        raise click.ClickException(message) from None
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def check_redis(url: str) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 
 from kedge import options
-from kedge.check import check_redis
+from kedge.check import check_credentials, check_redis
 from kedge.config_source import ConfigSource
 from kedge.ports import check_port
+from kedge.supervisor import LAST_GOOD_FD
 from shared.server import role
 
 PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")
@@ -32,6 +33,8 @@ def _command(name: str, serve: str, description: str) -> click.Command:
         config = source.first()
         if port:
             check_port(host, port)
+        if name == "worker" and LAST_GOOD_FD not in os.environ:  # `kedge up` has checked for its children.
+            check_credentials(config)
         check_redis(redis_url)
         allow_many_sockets()
         role.run(name, pkgutil.resolve_name(serve), config, launch, source.read)

@@ -19,7 +19,7 @@ from workers.state.ledger import Ledger
 from workers.state.meter import Meter
 from workers.targets.catalog import Catalog
 from workers.transports.http import HttpClient
-from workers.transports.keyed import KeyTransport
+from workers.transports.switch import Switch
 
 
 def build_gateway(
@@ -35,7 +35,7 @@ def build_gateway(
 
     After a reload, the gateway shares the connections of the `earlier` one, whose calls go on.
     """
-    transport = earlier.sender.transport if earlier else KeyTransport(HttpClient(config.limits))
+    transport = earlier.sender.transport if earlier else Switch(HttpClient(config.limits))
     conversations = Conversations(config, store, clock)
     ledger = Ledger(store, config.cache.ledger_seconds)
     catalog = Catalog(config, transport, clock)

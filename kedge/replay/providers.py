@@ -50,4 +50,4 @@ async def simulated(config: Config, clock: Callable[[], float]) -> AsyncIterator
 def _pointed_at(simulator: Simulator, facts: dict[str, Any]) -> dict[str, Any]:
     paths = {"dialects": {dialect: PATHS[dialect] for dialect in facts["dialects"]}} if "dialects" in facts else {}
     access = {"base_url": simulator.url, "api_key": SecretStr("simulated"), "api_key_env": None, "headers": {}}
-    return facts | paths | access
+    return facts | paths | access | {"cloud": None, "auth": "bearer"}

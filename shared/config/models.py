@@ -20,10 +20,14 @@ class Price(Section):
     cache_write: NonNegativeFloat | None = None
     cache_write_1h: NonNegativeFloat | None = None
 
+    def times(self, factor: float) -> "Price":
+        return Price(**{name: rate * factor for name, rate in self if rate is not None})
+
 
 class Target(Section):
     provider: str
     model: str = Field(min_length=1)  # `{model}` stands for the name that was asked.
+    stands_for: str | None = Field(None, min_length=1)  # The model behind an ARN or a deployment's name.
     price: Price | None = None
     context_window: PositiveInt | None = None
     body: dict[str, JsonValue] = Field({})  # Set on every call, over the client's own.

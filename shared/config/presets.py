@@ -228,3 +228,116 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sglang": _SELF_HOSTED | {"keeps_tools_when_off": False},
     "llamacpp": _SELF_HOSTED | {"dialects": _OPENAI, "cache_read_fields": ["timings.cache_n"]},
 }
+
+
+def _in_markers(key: str) -> list[str]:
+    holders = ("", "tools.", "system.", "messages.content.", "messages.content.content.")
+    return [f"{holder}cache_control.{key}" for holder in holders]
+
+
+def _refusing(fields: list[str], row: dict[str, Any]) -> dict[str, Any]:
+    """The row with these fields refused for every model, beside those that each refuses anywhere."""
+    by_model = {
+        pattern: facts | {"refused_fields": facts["refused_fields"] + fields} if "refused_fields" in facts else facts
+        for pattern, facts in row["by_model"].items()
+    }
+    return row | {"refused_fields": fields, "by_model": by_model}
+
+
+def _resold(vendor: str, facts: dict[str, Any]) -> dict[str, Any]:
+    """A vendor's row as it holds on a cloud. Nothing shows that any cloud takes a request for no output."""
+    row = {key: value for key, value in PRESETS[vendor].items() if key not in ("base_url", "batch", "under_login")}
+    by_model = dict(row["by_model"])
+    for pattern, own in facts["by_model"].items():
+        by_model[pattern] = by_model.get(pattern, {}) | own
+    return row | {"takes_attribution": False, "prewarms": False} | facts | {"by_model": by_model}
+
+
+_BEFORE_4_5 = r"claude-3|-4(-[01])?(-\d{8})?$"
+_CLAUDE = {"regional_premium": 1.1, "by_model": {_BEFORE_4_5: {"regional_premium": 1}}}
+_BETA_FIELDS = {
+    "prompt-caching-scope-2026-01-05": _in_markers("scope"),
+    "fast-mode-2026-02-01": ["speed"],
+    "server-side-fallback-2026-07-01": ["fallbacks"],
+    "fallback-credit-2026-07-01": ["fallback_credit_token"],
+    "task-budgets-2026-03-13": ["output_config.task_budget"],
+    "thinking-binding-controls-2026-08-01": ["thinking.block_binding"],
+}
+_PARTNERS_BETAS = [
+    "compact-2026-01-12",
+    "computer-use-*",
+    "context-1m-2025-08-07",
+    "context-management-2025-06-27",
+    "thinking-binding-controls-2026-08-01",
+    "thinking-display-updates-2026-08-18",
+    "tool-search-tool-2025-10-19",
+]
+_SERVER_TOOLS = ["advisor_*", "code_execution_*", "mcp_toolset", "web_fetch_*"]
+_UNSERVED = {
+    "container": ["*"],
+    "mcp_servers": ["*"],
+    "thread": ["*"],
+    "messages.content.source.type": ["file", "url"],
+    "messages.content.content.source.type": ["file", "url"],
+}
+_ONLY_AT_ANTHROPIC = ["diagnostics", "inference_geo", "service_tier"]
+# Bedrock and Vertex run Claude themselves. Foundry passes more on to Anthropic.
+_PARTNER = _CLAUDE | {
+    "auth": "bearer",
+    "beta_fields": _BETA_FIELDS,
+    "renamed_betas": {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"},
+}
+_BEDROCK = _PARTNER | {
+    "cloud": "bedrock",
+    "usual_key_env": "AWS_BEARER_TOKEN_BEDROCK",
+    "id_affixes": r"^.*anthropic\.|-v\d+(:\w+)*$",
+    "api_version": "bedrock-2023-05-31",
+    "takes_later_versions": False,
+    "takes_top_marker": False,
+    "allowed_betas": [*_PARTNERS_BETAS, "effort-2025-11-24", "fine-grained-tool-streaming-2025-05-14"],
+    "unserved": _UNSERVED | {"tools.type": [*_SERVER_TOOLS, "web_search_*"]},
+    "by_model": {
+        _BEFORE_4_5: {
+            "regional_premium": 1,
+            "long_cache_ttl_seconds": None,
+            "refused_fields": ["output_config.effort", *_in_markers("ttl")],
+        },
+        r"claude-[a-z]+-(4-[7-9]|[5-9])": {"takes_later_versions": True, "takes_top_marker": True},
+    },
+}
+_VERTEX = _PARTNER | {
+    "cloud": "vertex",
+    "token_scope": "https://www.googleapis.com/auth/cloud-platform",
+    "id_affixes": r"(-v\d)?@\w+$",
+    "api_version": "vertex-2023-10-16",
+    "allowed_betas": [*_PARTNERS_BETAS, "interleaved-thinking-2025-05-14"],
+    "unserved": _UNSERVED | {"tools.type": _SERVER_TOOLS},
+}
+_FOUNDRY = _CLAUDE | {
+    "cloud": "foundry",
+    "usual_key_env": "ANTHROPIC_FOUNDRY_API_KEY",
+    "token_scope": "https://ai.azure.com/.default",
+    "refused_betas": ["oauth-*", "thinking-binding-controls-*"],
+    "beta_fields": _BETA_FIELDS,
+}
+_AZURE = {
+    "cloud": "azure",
+    "auth": "api-key",
+    "usual_key_env": "AZURE_OPENAI_API_KEY",
+    "token_scope": "https://cognitiveservices.azure.com/.default",
+    "price_source": "azure",
+    "by_model": {
+        r"^gpt-(5\.[6-9]|[6-9])": {
+            "markers": {"responses": "prompt_cache_breakpoint"},
+            "long_cache_ttl_seconds": None,
+            "prewarms": False,
+        },
+        r"(?i)deepseek": {"dialects": _CHAT, "affinity_field": None, "refused_fields": ["prompt_cache_key"]},
+    },
+}
+PRESETS |= {
+    "bedrock": _refusing(_ONLY_AT_ANTHROPIC, _resold("anthropic", _BEDROCK)),
+    "vertex": _refusing(_ONLY_AT_ANTHROPIC, _resold("anthropic", _VERTEX)),
+    "foundry": _resold("anthropic", _FOUNDRY),
+    "azure": _resold("openai", _AZURE),
+}

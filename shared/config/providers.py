@@ -1,7 +1,7 @@
 """What Kedge knows of a provider. Every key here can be set in the config; `presets` holds the rows."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
 
@@ -12,6 +12,8 @@ MarkerStyle = Literal["cache_control", "prompt_cache_breakpoint"]
 Feature = Literal["images", "documents", "output_schema", "server_tools", "forced_tool_choice"]
 Role = Literal["developer", "later_system"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+CloudName = Literal["bedrock", "vertex", "foundry", "azure"]
+HostLabel = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,63}$")]
 
 
 class Provider(Section):
@@ -21,9 +23,10 @@ class Provider(Section):
     # Where and how to call it.
     base_url: str = Field(pattern=r"^https?://[^\s/]+\S*$")
     dialects: dict[DialectName, str] = Field({"chat": "/chat/completions"}, min_length=1)  # Each one's path.
-    auth: Literal["bearer", "x-api-key"] = "bearer"
+    auth: Literal["bearer", "x-api-key", "api-key"] = "bearer"
     api_key: SecretStr | None = None
     api_key_env: str | None = None
+    usual_key_env: str | None = None  # Read where the config names no key. It need not be set.
     headers: dict[str, str] = Field({})
     batch: Literal["provider", "fleet"] = "fleet"
     price_source: str | None = None  # Its id in genai-prices.
@@ -31,6 +34,18 @@ class Provider(Section):
     cache_write_multiplier: PositiveFloat | None = None  # 1.25 if it caches only at markers, and else 1.
     long_cache_write_multiplier: PositiveFloat = 2
     context_window: PositiveInt | None = None  # Where genai-prices has none, or a wrong one.
+
+    # If it is a cloud. `clouds` says which keys each one needs.
+    cloud: CloudName | None = None
+    region: HostLabel | None = None
+    project: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9.:-]*$")  # Google's.
+    resource: HostLabel | None = None  # Azure's.
+    profile: str | None = None  # AWS's.
+    token_scope: str = ""  # That a token is asked for.
+    id_affixes: re.Pattern[str] | None = None  # What its model ids add to the vendor's names.
+    regional_premium: PositiveFloat = 1  # Of a published price, unless the region or the model's id is `global`.
+    api_version: str = ""  # Its name for Anthropic's first API version.
+    takes_later_versions: bool = True  # Under Anthropic's own names.
 
     # Its cache. Taking markers and caching automatically are separate facts, and neither follows from the dialect.
     markers: dict[DialectName, MarkerStyle] = Field({})
@@ -49,6 +64,7 @@ class Provider(Section):
     keeps_tools_when_off: bool = True  # `tool_choice: none` leaves the tools in the prompt.
     tool_choice_breaks_cache: bool = False  # Changing `tool_choice` loses the messages' cache.
     prewarms: bool = False  # It takes a request for no output.
+    takes_top_marker: bool = True  # Or else a top-level `cache_control` moves to its block.
     lacks: frozenset[Feature] = frozenset()  # A request that needs one goes elsewhere; media can become a note.
     under_login: dict[str, Any] = Field({})  # Keys that differ where the credential is a subscription's token.
 
@@ -89,7 +105,10 @@ class Provider(Section):
     arrays_need_items: bool = False
     allowed_betas: tuple[str, ...] | None = None  # If it takes only these. A name may hold `*`.
     refused_betas: tuple[str, ...] = ()
+    extra_betas: tuple[str, ...] = ()  # It takes these, whatever the two lists say.
     renamed_betas: dict[str, str] = Field({})
+    beta_fields: dict[str, tuple[str, ...]] = Field({})  # Fields that it refuses unless it takes their beta.
+    unserved: dict[str, tuple[str, ...]] = Field({})  # By field, values with which a request must go elsewhere.
 
     # Facts that differ by model: a regular expression, and the keys that it overrides. Later matches win.
     by_model: dict[str, dict[str, Any]] = Field({})
@@ -97,10 +116,14 @@ class Provider(Section):
     def for_model(self, model: str) -> "Provider":
         """This row as it holds for one model."""
         facts = dict(self)
+        names = {model, self.vendors_name(model)}
         for pattern, overrides in self.by_model.items():
-            if re.search(pattern, model):
+            if any(re.search(pattern, name) for name in names):
                 facts |= overrides
         return Provider.model_validate(facts)
+
+    def vendors_name(self, model: str) -> str:
+        return self.id_affixes.sub("", model) if self.id_affixes else model
 
     def overridden(self, facts: dict[str, Any]) -> "Provider":
         return Provider.model_validate(dict(self) | facts)

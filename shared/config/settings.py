@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from shared.config import thrift
+from shared.config import clouds, thrift
 from shared.config.limits import Batches, Failover, Limits
 from shared.config.models import Model, Price
 from shared.config.operations import Alerts, Telemetry
@@ -120,14 +120,14 @@ _ANYONE = Tenant()
 def key_of(provider: Provider) -> str | None:
     if provider.api_key:
         return provider.api_key.get_secret_value()
-    return os.environ.get(provider.api_key_env or "", "").strip() or None
+    return os.environ.get(provider.api_key_env or provider.usual_key_env or "", "").strip() or None
 
 
 def _filled(name: str, table: dict[str, Any]) -> dict[str, Any]:
     preset = table.get("preset", name if name in PRESETS else "compatible")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise ValueError(f"providers.{name}.preset: choose one of {', '.join(PRESETS)}")
-    row = PRESETS[preset] | table | {"name": name, "preset": preset}
+    row = clouds.located(PRESETS[preset] | table | {"name": name, "preset": preset})
     # What the operator states holds for every model, so it outranks the preset's facts by model.
     known = {
         pattern: {key: value for key, value in facts.items() if key not in table}
@@ -150,7 +150,7 @@ def describe(error: ValidationError) -> str:
 
 
 def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
-    """Read a config, or give the defaults. Only workers need the variables that `api_key_env` names."""
+    """Read a config, or give the defaults. Only workers need the clouds' extras, and what `api_key_env` names."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
         config = Config.model_validate(tables | thrift.from_environment())
@@ -163,4 +163,6 @@ def load(path: Path | None, *, needs_provider_keys: bool = False) -> Config:
     for name, provider in config.providers.items():
         if needs_provider_keys and provider.api_key_env and not key_of(provider):
             raise ConfigError(f"{path}: providers.{name}.api_key_env: the variable that it names is not set")
+        if needs_provider_keys and (extra := clouds.missing_extra(provider, has_key=bool(key_of(provider)))):
+            raise ConfigError(f"{path}: providers.{name} needs an extra: pip install 'kedge-gateway[{extra}]'")
     return config

@@ -3,16 +3,16 @@
 from functools import cache
 
 from shared import wire
-from shared.config.presets import PRESETS
 from shared.config.settings import Config
 from shared.dialects import DIALECTS
+from tests.presets import EVERY_PRESET
 from workers.pipeline.fit import fit
 from workers.pipeline.fit.lesson import NO_LESSON, as_known
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 
 GO = {"role": "user", "content": "Go."}
-_CONFIG = Config.model_validate({"providers": {name: {"base_url": "http://unused.invalid"} for name in PRESETS}})
+_CONFIG = Config.model_validate({"providers": EVERY_PRESET})
 
 
 @cache

@@ -5,10 +5,10 @@ from functools import cache
 from anthropic.lib.streaming._messages import accumulate_event
 
 from shared import sse, wire
-from shared.config.presets import PRESETS
 from shared.config.settings import Config
 from shared.dialects import DIALECTS
 from tests.fit.rig import fitted
+from tests.presets import EVERY_PRESET
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Reply, translate
 
@@ -20,7 +20,7 @@ FUNCTION = {
     "type": "function",
     "function": {"name": "read", "description": "Reads.", "parameters": TOOL["input_schema"]},
 }
-_CONFIG = Config.model_validate({"providers": {name: {"base_url": "http://unused.invalid"} for name in PRESETS}})
+_CONFIG = Config.model_validate({"providers": EVERY_PRESET})
 
 
 @cache

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
+from workers.pipeline.fit.fields import unserved
 from workers.pipeline.fit.media import would_lose
 from workers.pipeline.fit.seals import SIGNED
 from workers.pipeline.history.request import Part
@@ -32,7 +33,8 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
     owns_reasoning = not last or any(target.id == last for target in native)
     if native and names_held_state(call, counts_reasoning=owns_reasoning):
         # State is not translated. After a compaction there is no trail, but the head is still warm where it was held.
-        holder = min(native, key=lambda t: (t.id != last, t.id not in call.snapshot.heads))
+        able = [target for target in native if not unserved(call.history.request, target.provider)] or native
+        holder = min(able, key=lambda t: (t.id != last, t.id not in call.snapshot.heads))
         lanes = [target for target in targets if target.id == holder.id]
         lanes.sort(key=lambda target: target.lane in call.snapshot.cooling)
         return [Candidate(target, "provider-state") for target in lanes]

@@ -14,6 +14,7 @@ from shared.config.tenants import allows
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from workers.pipeline.fit import fields
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target, digest_of
 from workers.targets import prices, published
@@ -70,18 +71,22 @@ class Catalog:
 
     def _target(self, listed: models.Target, ask: _Ask) -> Target:
         model = listed.model.replace(ASKED_NAME, ask.name)
-        provider = self._config.providers[listed.provider].for_model(model)
+        known_as = (listed.stands_for or listed.model).replace(ASKED_NAME, ask.name)
+        provider = self._config.providers[listed.provider].for_model(known_as)
         is_callers = not settings.key_of(provider) and _is_vendor(provider, ask.dialect)
         credential = dict(ask.credential if is_callers else _configured_credential(provider))
         account = self._transport.account(provider, credential)
-        context = tuple((dict(ask.context) | dict(_price_context(listed.body.get))).items())
+        asked = dict(ask.context) | dict(_price_context(listed.body.get))
+        context = tuple((key, value) for key, value in asked.items() if key not in fields.refused(provider))
         if ask.in_batch and provider.batch == "provider":
             context += (published.BATCH,)
+        premium = prices.premium(provider, model, known_as)
 
         def pricing(name: str, stated: models.Price | None = None) -> prices.Pricing:
-            return prices.pricing(provider, name, stated or self._config.price(provider.name, name), context, ask.at)
+            configured = stated or self._config.price(provider.name, name)
+            return prices.pricing(provider, name, configured, context, ask.at, premium)
 
-        own = pricing(model, listed.price)
+        own = pricing(known_as, listed.price or self._config.price(provider.name, model))
         return Target(
             id=digest_of(account, model),
             provider=provider,
@@ -92,7 +97,7 @@ class Catalog:
             tiers=own.tiers,
             window=listed.context_window or provider.context_window or own.window,
             price_is_estimated=own.is_estimated,
-            tiers_of=lambda name: own.tiers if name == model else pricing(name).tiers,
+            tiers_of=lambda name: own.tiers if name in (model, known_as) else pricing(name).tiers,
             body=listed.body,
         )
 
@@ -115,4 +120,4 @@ def _is_vendor(provider: Provider, dialect: Dialect) -> bool:
 def _configured_credential(provider: Provider) -> Credential:
     if not (key := settings.key_of(provider)):
         return ()
-    return (("x-api-key", key),) if provider.auth == "x-api-key" else (("authorization", f"Bearer {key}"),)
+    return (("authorization", f"Bearer {key}"),) if provider.auth == "bearer" else ((provider.auth, key),)

@@ -1,5 +1,6 @@
 """A model's price: the config's, else the published one, else that of the latest model of its family."""
 
+import re
 from typing import NamedTuple
 
 from shared.config.models import Price
@@ -23,8 +24,20 @@ class _Multipliers(NamedTuple):
     write_long: float
 
 
-def pricing(provider: Provider, model: str, configured: Price | None, context: Context, at: float) -> Pricing:
-    public = published.listing(provider.price_source, model, context, at) if provider.price_source else None
+def premium(provider: Provider, *ids: str) -> float:
+    """What a cloud charges for keeping a call in one region. Bedrock says so in the model's id."""
+    is_global = provider.region in (None, "global") or any(re.search(r"(^|/)global\.", name) for name in ids)
+    return 1 if is_global else provider.regional_premium
+
+
+def pricing(
+    provider: Provider, model: str, configured: Price | None, context: Context, at: float, premium: float
+) -> Pricing:
+    """The premium is on a published price only."""
+    source = provider.price_source
+    public = published.listing(source, provider.vendors_name(model), context, at) if source else None
+    if public:
+        public = public._replace(prices={start: price.times(premium) for start, price in public.prices.items()})
     listing = Listing.flat(configured, context) if configured else public
     if not listing:
         return Pricing((), None, is_estimated=False)

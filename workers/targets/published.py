@@ -38,19 +38,26 @@ class Listing(NamedTuple):
 
     @classmethod
     def flat(cls, price: Price, context: Context) -> "Listing":
-        share = BATCH_SHARE if BATCH in context else 1
-        return cls({0: Price(**{name: rate * share for name, rate in price if rate is not None})})
+        return cls({0: price.times(BATCH_SHARE if BATCH in context else 1)})
 
 
 def listing(source: str, model: str, context: Context, at: float) -> Listing | None:
     """The model's own, else an estimate by its family. None for a model with no family."""
     if own := _own_listing(source, model, context, at):
         return own
-    known = [entry.id for provider in get_snapshot().providers if provider.id == source for entry in provider.models]
-    relative = stand_in(model, [*known, *_NEWER.get(source, {})])
+    relative = stand_in(model, [*_listed_models(source), *_NEWER.get(source, {})])
     found = _own_listing(source, relative, context, at) if relative else None
     # A window is not estimated: one that is too small would turn calls away.
     return Listing(found.prices, is_estimated=True) if found else None
+
+
+def _listed_models(source: str) -> list[str]:
+    """A cloud's list goes on in those of the vendors whose models it sells."""
+    providers = {provider.id: provider for provider in get_snapshot().providers}
+    if source not in providers:
+        return []
+    sources = [source, *(providers[source].fallback_model_providers or ())]
+    return [entry.id for name in sources if name in providers for entry in providers[name].models]
 
 
 def _own_listing(source: str, model: str, context: Context, at: float) -> Listing | None:

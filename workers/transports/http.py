@@ -43,6 +43,9 @@ class HttpResponse:
                 raise Failure.of(self._dialect, 502, f"An event of the provider's passed {MOST_EVENT_BYTES >> 20} MB.")
         yield reader.close()
 
+    async def failure(self) -> Failure:
+        return Failure(self.status, await self.whole(), self.headers | {"content-type": self.content_type})
+
     async def pieces(self) -> AsyncIterator[bytes]:
         while piece := await self._piece():
             yield piece
@@ -85,7 +88,12 @@ class HttpClient:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, dialect: Dialect, url: str, headers: dict[str, str], body: bytes | None
+        self,
+        dialect: Dialect,
+        url: str | URL,
+        headers: dict[str, str],
+        body: bytes | None,
+        reader: type[HttpResponse] = HttpResponse,
     ) -> AsyncIterator[HttpResponse]:
         """POST the body, or GET without one. Any fault on the way, and any status but a success, is a `Failure`."""
         address, proxy = _route(url)
@@ -99,11 +107,9 @@ class HttpClient:
             )
             del body  # A long stream need not hold its request twice.
             async with sending as response:
-                answer = HttpResponse(dialect, response, self._most_bytes, sent_bytes)
+                answer = reader(dialect, response, self._most_bytes, sent_bytes)
                 if answer.status >= 400:
-                    raise Failure(
-                        answer.status, await answer.whole(), answer.headers | {"content-type": answer.content_type}
-                    )
+                    raise await answer.failure()
                 if answer.status >= 300:
                     message = "The provider redirected the call. Correct its base_url in Kedge."
                     raise Failure.of(dialect, 502, message, lasting=True)
@@ -119,7 +125,7 @@ def _failure(dialect: Dialect, address: URL, fault: Exception) -> Failure:
 
 
 @lru_cache(256)
-def _route(url: str) -> tuple[URL, str | None]:
+def _route(url: str | URL) -> tuple[URL, str | None]:
     """aiohttp can read the proxy variables itself, but on a thread for every request, and without ALL_PROXY."""
     address = URL(url)
     proxies = getproxies()

@@ -21,13 +21,13 @@ class KeyTransport:
     def open(self, target: Target, outgoing: Outgoing) -> AbstractAsyncContextManager[Response]:
         headers = {**outgoing.headers, **target.credential}
         body = outgoing.body.encode() if isinstance(outgoing.body, Request) else outgoing.body
-        return self._http.open(outgoing.dialect, _url(target.provider, outgoing), headers, body)
+        return self._http.open(outgoing.dialect, url_of(target.provider, outgoing), headers, body)
 
     async def close(self) -> None:
         await self._http.close()
 
 
-def _url(provider: Provider, outgoing: Outgoing) -> str:
+def url_of(provider: Provider, outgoing: Outgoing) -> str:
     path = outgoing.path or provider.dialects[outgoing.dialect.name]
     if outgoing.action == "models":
         path = path.removesuffix("/messages").removesuffix("/chat/completions")

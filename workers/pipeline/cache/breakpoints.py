@@ -40,10 +40,21 @@ def client_markers(history: History) -> dict[int, list[bool]]:
     for start, end in [(0, history.starts[0]), *(history.starts[turn : turn + 2] for turn in history.marked)]:
         found |= {at: list(map(is_long, history.blocks[at].markers)) for at in range(start, end)}
     if top := history.request.get("cache_control"):
-        blocks = reversed(range(len(history.blocks)))
-        last = next((n for n in blocks if history.blocks[n].markable or history.blocks[n].kind == "call"), LAST_TOOL)
-        found.setdefault(last, []).append(is_long(top))
+        found.setdefault(_place_of_top_marker(history), []).append(is_long(top))
     return {place: lifetimes for place, lifetimes in found.items() if lifetimes}
+
+
+def with_top_marker_on_block(history: History) -> Request:
+    request = history.request.without("cache_control")
+    at = _place_of_top_marker(history)
+    if at == LAST_TOOL:  # There is no message, which the provider will refuse.
+        return request
+    return markers.mark(request, history, at, "cache_control", long=any(client_markers(history)[at]))
+
+
+def _place_of_top_marker(history: History) -> int:
+    blocks = reversed(range(len(history.blocks)))
+    return next((n for n in blocks if history.blocks[n].markable or history.blocks[n].kind == "call"), LAST_TOOL)
 
 
 def place(history: History, spec: MarkerSpec) -> Placed:

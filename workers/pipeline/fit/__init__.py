@@ -31,7 +31,7 @@ def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) ->
         request = reasoning.without_thinking(request)
         dropped.append("thinking")
     request = reasoning.fit(request, provider, dropped)
-    request = fields.drop(request, provider.refused_fields, dropped)
+    request = fields.drop(request, fields.refused(provider), dropped)
     request = seals.without(request, lesson.seals)
     tool_names: dict[str, str] = {}
     request = tools.fit(request, provider, tool_names)

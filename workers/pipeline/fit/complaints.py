@@ -149,6 +149,15 @@ def _optional_field(words: str, sent: Request, target: Target, lesson: Lesson) -
     return lesson.with_facts(refused_fields=sorted({*named, *target.provider.refused_fields}))
 
 
+def _structured_output(words: str, sent: Request, target: Target, lesson: Lesson) -> Lesson | None:
+    """Bedrock has this for some models only."""
+    if re.search(r"tools\.\d+\.(?:custom\.)?strict: extra inputs", words):
+        return lesson.with_facts(refused_fields=sorted({"tools.strict", *target.provider.refused_fields}))
+    if "output_config.format: extra inputs" in words:
+        return lesson.with_facts(lacks=sorted({"output_schema", *target.provider.lacks}))
+    return None
+
+
 def _role(words: str, sent: Request, target: Target, lesson: Lesson) -> Lesson | None:
     if re.search(r"\bdeveloper\b", words) and re.search(r"role|variant", words):
         role = "developer"
@@ -175,6 +184,7 @@ _READERS: tuple[Callable[[str, Request, Target, Lesson], Lesson | None], ...] = 
     _thinking_type,
     _effort,
     _optional_field,
+    _structured_output,
     _role,
     _images,
 )

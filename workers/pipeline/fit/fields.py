@@ -89,12 +89,41 @@ def override(request: Request, values: Mapping[str, Any], dropped: list[str]) ->
 
 def betas(given: str, provider: Provider) -> str:
     """The value of `anthropic-beta`, with those that the target takes."""
-    allowed = provider.allowed_betas
-    if not (provider.refused_betas or provider.renamed_betas or allowed is not None):
+    if not (provider.refused_betas or provider.renamed_betas or provider.allowed_betas is not None):
         return given
     names = dict.fromkeys(provider.renamed_betas.get(name, name) for name in given.replace(",", " ").split())
-    taken = (name for name in names if allowed is None or _is_listed(name, allowed))
-    return ",".join(name for name in taken if not _is_listed(name, provider.refused_betas))
+    return ",".join(name for name in names if takes_beta(provider, name))
+
+
+def takes_beta(provider: Provider, name: str) -> bool:
+    is_allowed = provider.allowed_betas is None or _is_listed(name, provider.allowed_betas)
+    return (is_allowed and not _is_listed(name, provider.refused_betas)) or _is_listed(name, provider.extra_betas)
+
+
+def refused(provider: Provider) -> frozenset[str]:
+    of_betas = (paths for beta, paths in provider.beta_fields.items() if not takes_beta(provider, beta))
+    return provider.refused_fields.union(*of_betas)
+
+
+def unserved(request: Request, provider: Provider) -> str | None:
+    """What the request needs that the target lacks, and that cannot be left out."""
+    for path, patterns in provider.unserved.items():
+        name, _, rest = path.partition(".")
+        part = request.fields.get(name)
+        for holder in request.turns if part is TURNS else filter(None, [part]):
+            for word in holder.derive(_words_at, rest):
+                if _is_listed(word, patterns):
+                    return f"{path} {word}" if rest else path
+    return None
+
+
+def _words_at(part: Part, path: str) -> tuple[str, ...]:
+    """A value that is no string is an empty word."""
+    values = [part.value]
+    for name in filter(None, path.split(".")):
+        holders = [item for value in values for item in wire.objects(value if isinstance(value, list) else [value])]
+        values = [holder.get(name) for holder in holders]
+    return tuple(value[:64] if isinstance(value, str) else "" for value in values if value)
 
 
 def _is_listed(name: str, patterns: Iterable[str]) -> bool:

@@ -49,7 +49,7 @@ def forwarded_query(envelope: Envelope, target: Target, dialect: Dialect) -> str
 
 
 def forwarded_headers(
-    envelope: Envelope, target: Target, dialect: Dialect, betas: str = "", affinity: str = ""
+    envelope: Envelope, target: Target, dialect: Dialect, betas: str | None = None, affinity: str = ""
 ) -> dict[str, str]:
     """A caller's own vendor gets all of the caller's headers. Any other gets those known to hold no credential."""
     passed = _HARMLESS_ON_MESSAGES if dialect is MESSAGES else _HARMLESS
@@ -59,6 +59,8 @@ def forwarded_headers(
             sent[name] = value
     if betas and dialect is MESSAGES:
         sent["anthropic-beta"] = betas
+    elif betas == "" and dialect is MESSAGES:  # The target takes none of the caller's.
+        sent.pop("anthropic-beta", None)
     if shard_header := target.provider.affinity_header:
         sent[shard_header.lower()] = envelope.headers.get(shard_header.lower()) or affinity
     configured = {name.lower(): value for name, value in target.provider.headers.items()}

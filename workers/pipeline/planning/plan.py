@@ -58,9 +58,11 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     dialect = dialect_for(call.envelope.dialect, provider)
     if call.envelope.action == "compact" and dialect is not RESPONSES:
         raise Ineligible("/responses/compact needs a provider that speaks Responses")
+    if need := fields.unserved(call.anchored, provider):
+        raise Ineligible(f"does not serve {need}")
     style = provider.markers.get(dialect.name)
     forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
-    betas = fields.betas(call.betas, provider) if dialect is call.envelope.dialect else ""
+    betas = fields.betas(call.betas, provider) if dialect is MESSAGES else ""
 
     given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
     options = replace(options, restore_tools=source is not call.history)
@@ -72,7 +74,9 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     fitted = fit(request, target, lesson, call.tokens)
     request = fitted.request
     if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
-        request, betas = thinking.drop_unbound(request, betas)
+        request, betas = thinking.drop_unbound(request, betas, provider)
+    if not provider.takes_top_marker and request.get("cache_control"):
+        request = breakpoints.with_top_marker_on_block(History(request))
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
     placed = Placed(request)
     if style and not call.envelope.action:

@@ -1,7 +1,8 @@
 """Recovers from thinking blocks that are bound to text which Kedge cannot send again."""
 
+from shared.config.providers import Provider
 from workers.pipeline.call import Call
-from workers.pipeline.fit import seals
+from workers.pipeline.fit import fields, seals
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 
@@ -17,10 +18,11 @@ def may_recover(call: Call, target: Target, status: int, body: bytes) -> bool:
     return ours and status == 400 and b"bound to a different conversation" in body
 
 
-def drop_unbound(request: Request, betas: str) -> tuple[Request, str]:
-    """Ask the provider to drop the blocks that no longer match. With thinking off it cannot be asked: strip all."""
+def drop_unbound(request: Request, betas: str, provider: Provider) -> tuple[Request, str]:
+    """Ask the provider to drop the blocks that no longer match. Where it cannot be asked, strip all."""
     setting = request.get("thinking") or {"type": "adaptive"}
-    if not isinstance(setting, dict) or setting.get("type") in ("disabled", "between_tools"):
+    is_off = not isinstance(setting, dict) or setting.get("type") in ("disabled", "between_tools")
+    if is_off or not fields.takes_beta(provider, BETA):
         return seals.stripped(request), betas
     request = request.setting(thinking=setting | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}})
     return request, betas if BETA in betas else ",".join(filter(None, [betas, BETA]))
