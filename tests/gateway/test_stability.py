@@ -84,6 +84,25 @@ async def test_one_offs_whose_first_line_is_never_the_same_stop_being_written(be
     assert bench.anthropic.calls[-1].bill.written == 0
 
 
+def opening(system, question):
+    body = Talk().body(system=system, messages=[{"role": "user", "content": question}])
+    return {name: value for name, value in body.items() if value}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [lambda text: Talk(system=text).use_tool(), lambda text: opening("", text)],
+    ids=["with a past", "with no system prompt"],
+)
+async def test_one_offs_of_another_form_with_the_same_tools_leave_an_opening_call_written(bench, other):
+    for number in range(16):
+        await bench.send(other(words(number, 1200)))
+
+    await bench.send(opening("Be brief.", words("task", 1200)))
+
+    assert bench.anthropic.calls[-1].bill.fresh == 0
+
+
 async def test_conversations_that_start_together_are_all_written(bench):
     talks = [Talk(system=habits.SYSTEM) for _ in range(8)]
     for _ in range(3):

@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"(?<![a-z\d])\d+(?![a-z\d])")
 
 class Head(NamedTuple):
     name: str  # Of the tools' names and the prompt's first line.
-    family: str  # Of the tools' names alone, for programs whose first line is never the same.
+    family: str  # Without that line, for programs whose first line is never the same.
 
 
 NO_HEAD = Head("", "")
@@ -67,7 +67,7 @@ class Sightings:
 
 def head_of(history: History) -> Head:
     names = sorted([tool.part.derive(tool_name) for tool in history.tools])
-    family = wire.dumps([history.request.dialect.name, names, forced_tool(history)])
+    family = wire.dumps([history.request.dialect.name, names, forced_tool(history), bool(history.head)])
     line = history.blocks[0].part.derive(_first_line) if history.blocks else b""
     return Head(xxh3_64_hexdigest(family + line), xxh3_64_hexdigest(family))
 
@@ -101,9 +101,10 @@ def label(history: History, length: int, seen: Seen) -> str:
     rest = len(history.blocks) - length
     if length <= history.head:
         return f"head {length}, {seen}"
-    if rest <= max(1, length - history.head):
-        return f"all but {rest}, {seen}"
-    return f"first {length - history.head}, {seen}"
+    place = f"all but {rest}" if rest <= max(1, length - history.head) else f"first {length - history.head}"
+    # That prompts which arrive with a past are never followed says nothing of those that open a conversation.
+    kind = "history" if history.answered else "opening"
+    return f"{place} of its {kind}, {seen}"
 
 
 def _first_line(part: Part) -> bytes:
