@@ -1,7 +1,7 @@
 """What the chaos run's clients, provider and usage API saw, and the checks on it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Served(NamedTuple):
     prefixes: list[bytes]
     fault: str
     call: ReceivedRequest
+    failover: int = 0  # The number of the one that was under way, if any was.
 
 
 class Tried(NamedTuple):
@@ -53,11 +54,12 @@ class Evidence:
     def violations(self):
         ended = [(name, result) for name, result, _ in self.tried if result]
         return {
-            "no prefix was rewritten": list(self._rewrites()),
+            "no prefix was rewritten, but once after lost writes": [n for n, may in self._rewrites() if not may],
             "no call hung": [name for name, result, _ in self.tried if not result],
             "no cut reply ended normally": [name for name, got in ended if got.normal and not _is_whole(name, got)],
             "no client got another's bytes": [name for name, got in ended if _tokens_in(got) - {name}],
             "no answered call was sent again": list(self._repeats()),
+            "no attempt is missing from usage": list(self._attempts_served() - self._attempts_counted()),
             "no usage was counted twice": self._overcounts(),
             "every 503 had Retry-After": [
                 n for n, got in ended if got.status == 503 and "retry-after" not in got.headers
@@ -71,18 +73,21 @@ class Evidence:
         }
 
     def figures(self):
-        billed = self._billed()
-        lost = self._billed() - self._metered()
-        tokens, lost_tokens = (sum(sum(prompt) for _, *prompt in bills.elements()) for bills in (billed, lost))
+        served = self._attempts_served()
+        counted = self._attempts_counted()
+        billed_tokens = sum(each.call.bill.total for each in self.served)
+        counted_tokens = sum(row[name] for row in self.counted for name in PROMPT)
         return {
             "calls answered": len(self.unedited),
             "of them, with compressed history": self._edited(),
             "how clients' calls ended": dict(Counter(_ending(result) for _, result, _ in self.tried)),
             "slowest call, s": round(max((each.seconds for each in self.tried), default=0), 1),
             "provider's faults": dict(Counter(each.fault for each in self.served)),
-            "billed attempts with no usage": f"{lost.total()} of {billed.total()}",
-            "of them, whole replies that a kill lost": self._lost_by_kills(),
-            "prompt tokens with no usage": f"{lost_tokens} of {tokens}",
+            "prefixes rewritten after lost writes": sum(may for _, may in self._rewrites()),
+            "attempts missing from usage": f"{(served - counted).total()} of {served.total()}",
+            "attempts in usage as estimates": sum(row["estimated"] for row in self.counted),
+            "attempts in usage that ended before the provider had them": (counted - served).total(),
+            "prompt tokens in usage": f"{counted_tokens} for {billed_tokens} billed",
         }
 
     def _edited(self):
@@ -90,12 +95,18 @@ class Evidence:
         return sum(sent.get(name, digest) != digest for name, digest in self.unedited.items())
 
     def _rewrites(self):
+        """Each call that changed its prefix, and whether it may: once for each failover that its conversation met."""
         longest = {}
+        met = defaultdict(set)
+        rewrites = Counter()
         for each in self.served:
+            if each.failover:
+                met[each.model].add(each.failover)
             # A call that its client gave up on may arrive late, and is then the shorter one.
             shorter, longest[each.model] = sorted([longest.get(each.model, []), each.prefixes], key=len)
             if longest[each.model][: len(shorter)] != shorter:
-                yield each.name
+                rewrites[each.model] += 1
+                yield each.name, rewrites[each.model] <= len(met[each.model])
 
     def _repeats(self):
         answered = set()
@@ -105,20 +116,23 @@ class Evidence:
             if each.fault in WHOLE:
                 answered.add(each.name)
 
-    def _billed(self, faults=None):
-        bills = [(each.model, each.call.bill) for each in self.served if not faults or each.fault in faults]
-        return Counter((model, bill.fresh, bill.read, bill.written) for model, bill in bills if bill.total)
+    def _attempts_served(self):
+        return Counter(each.name.strip() for each in self.served)
 
-    def _metered(self):
-        return Counter((row["model"], *map(row.get, PROMPT)) for row in self.counted if any(map(row.get, PROMPT)))
+    def _attempts_counted(self):
+        return Counter(row["session"] for row in self.counted)
 
-    def _lost_by_kills(self):
-        """A provider that cuts its reply may never report the usage. These it would have reported."""
-        return (self._billed(WHOLE) - self._metered()).total()
+    def _billed(self):
+        bills = [(each.name.strip(), each.call.bill) for each in self.served]
+        return Counter((name, bill.fresh, bill.read, bill.written) for name, bill in bills if bill.total)
+
+    def _reported(self):
+        rows = [row for row in self.counted if any(map(row.get, PROMPT)) and not row["estimated"]]
+        return Counter((row["session"], *map(row.get, PROMPT)) for row in rows)
 
     def _overcounts(self):
         attempts = Counter((row["request_id"], row["at"]) for row in self.counted)
-        found = [*(self._metered() - self._billed()), *(attempt for attempt, times in attempts.items() if times > 1)]
+        found = [*(self._reported() - self._billed()), *(attempt for attempt, times in attempts.items() if times > 1)]
         if self.summed != len(self.counted):
             found.append(f"the summaries hold {self.summed} attempts, and the lists {len(self.counted)}")
         return found

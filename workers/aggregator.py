@@ -154,11 +154,12 @@ class Aggregator:
 
 
 def _remember(batch: Batch, fresh: list[RollupEntry]) -> list[Command]:
-    """Ids age by the stream's clock, so a copy is known however long it waited for an aggregator."""
+    """Ids age by the earlier of two clocks: a copy may wait long for an aggregator, and Redis's clock may jump."""
+    now = int(time.time())
     stream_time = int(batch.taken[-1].split(b"-")[0]) // 1000
-    commands: list[Command] = [("ZREMRANGEBYSCORE", keys.COUNTED, "-inf", f"({stream_time - REPEAT_SECONDS}")]
+    since = min(now, stream_time) - REPEAT_SECONDS
+    commands: list[Command] = [("ZREMRANGEBYSCORE", keys.COUNTED, "-inf", f"({since}")]
     if fresh:
-        now = max(stream_time, int(time.time()))
         commands.append(("ZADD", keys.COUNTED, *(part for each in fresh for part in (str(now), each.call.id))))
     if batch.unreadable:
         commands.append(("RPUSH", keys.UNREADABLE, *batch.unreadable))

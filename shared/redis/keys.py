@@ -70,6 +70,11 @@ CLIENT_KEYS_REVISION = f"{PREFIX}client-keys-revision"  # Changes with each of t
 OWN_COOLDOWN = TenantKey("cooldown")  # A target whose rate limit this tenant has met.
 
 
+def settled(hold: str) -> str:
+    """A call that has lately been charged to its budgets."""
+    return f"{PREFIX}settled:{hold}"
+
+
 def cooldown(target: str) -> str:
     return f"{PREFIX}cooldown:{target}"
 

@@ -53,6 +53,11 @@ class Store:
         return link
 
     @property
+    def server(self) -> bytes:
+        """Changes with each restart or failover, so what was read from Redis may be remembered under it."""
+        return self._link.server
+
+    @property
     def is_settled(self) -> bool:
         """False from the loss of a server until the journal has been sent to the next."""
         return self._link.server == self._server
@@ -97,9 +102,9 @@ class Store:
 
     async def _follow_the_url(self) -> None:
         """A primary that has been replaced may not know it, and go on taking writes."""
-        has_sentinels = isinstance(self._pool, SentinelConnectionPool)
+        period = SENTINEL_LOOK_SECONDS if isinstance(self._pool, SentinelConnectionPool) else LOOK_SECONDS
         while "path" not in self._pool.connection_kwargs:
-            await asyncio.sleep(SENTINEL_LOOK_SECONDS if has_sentinels else LOOK_SECONDS)
+            await asyncio.sleep(period - time.time() % period)  # All look at once, or each primary would keep some.
             with contextlib.closing(Link(self._pool)) as newest, contextlib.suppress(RedisError):
                 before = {link: link.server for link in self._links}  # One that connects meanwhile may know better.
                 await newest.ask("DEL", keys.NOTHING)

@@ -21,11 +21,13 @@ from shared.redis.store import Script, Store
 POLL_SECONDS = 0.5
 MOST_KEYS = 10_000  # That were made while running and have not ended.
 
-# ARGV: a new revision, the key's id, the key, and the ids of keys to forget.
+# ARGV: a new revision, the key's id, the key, 'new' or 'revoked', and the ids of keys to forget.
+# It is sent again after a failover, when a new key must not replace its own revocation.
 # A full Redis allows a script that begins by deleting, so a key can still be revoked.
 _SAVE = Script("""
-redis.call('HDEL', KEYS[1], ARGV[2], unpack(ARGV, 4))
-redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
+local before = redis.call('HGET', KEYS[1], ARGV[2])
+redis.call('HDEL', KEYS[1], ARGV[2], unpack(ARGV, 5))
+redis.call('HSET', KEYS[1], ARGV[2], ARGV[4] == 'new' and before or ARGV[3])
 redis.call('SET', KEYS[2], ARGV[1])
 """)
 
@@ -111,7 +113,10 @@ class ClientKeys:
         long_ago = datetime.now(UTC) - timedelta(days=self._config.usage.retention_days)
         forgotten = [old.id for old in self._stored.values() if old.ends_at and old.ends_at < long_ago]
         names = [keys.CLIENT_KEYS, keys.CLIENT_KEYS_REVISION]
-        await self._store.run(_SAVE, names, secrets.token_hex(8), key.id, key.model_dump_json(), *forgotten[:1000])
+        change = "revoked" if key.revoked_at else "new"
+        arguments = (secrets.token_hex(8), key.id, key.model_dump_json(), change, *forgotten[:1000])
+        await self._store.run(_SAVE, names, *arguments)
+        self._store.journal.keep("EVAL", _SAVE.source, len(names), *names, *arguments)
         await self.refresh()
 
     def _index(self) -> None:

@@ -10,6 +10,7 @@ import redis
 from kedge.simulator import Reply
 from tests.batches.team import CONFIG, PROVIDER_KEY, Team, ask, openai_lines, requests, until
 from tests.fleet import Fleet
+from workers.state.batch_queue import LEASE_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,24 @@ async def test_every_item_has_one_result_after_workers_and_redis_are_killed(flee
     with redis.Redis.from_url(fleet.redis_url) as client:
         assert client.keys("*batch-caller*") == client.keys("*batch-items*") == []
         assert [key for key in client.keys("*:batch-*") if client.ttl(key) == -1] == []
+
+
+@pytest.mark.real_redis
+async def test_no_item_is_sent_again_when_redis_is_away_for_longer_than_a_lease(fleet, team):
+    for worker in fleet.workers:
+        if not worker.alive:
+            await asyncio.to_thread(fleet.restart, worker)
+    team.provider.respond = lambda _: Reply("Slow.", delay=LEASE_SECONDS + 3)
+    batches = [await team.batches().create(requests=requests("fleet", 1)) for _ in range(6)]
+    await until(lambda: len(team.provider.calls) == 6)
+    team.provider.respond = lambda _: Reply("Bought twice.")
+
+    fleet.kill(fleet.redis)
+    await asyncio.sleep(LEASE_SECONDS)
+    await asyncio.to_thread(fleet.restart, fleet.redis)
+
+    assert [(await team.ended(batch))[0].request_counts.succeeded for batch in batches] == [1] * 6
+    assert len(team.provider.calls) == 6
 
 
 async def test_on_fakeredis_with_no_secret_a_batch_warns_and_expires():

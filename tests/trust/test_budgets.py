@@ -10,6 +10,7 @@ from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.store import Store
+from shared.server.role import background
 from shared.usage.record import Tokens
 from tests.trust.client import until
 from workers.state import budgets
@@ -69,7 +70,8 @@ async def test_a_charge_outlasts_a_broken_connection(team):
     team.book.settle(hold, 0.25)
     await asyncio.sleep(0.1)
 
-    await until(is_settled)
+    async with background(team.store.watch()):
+        await until(is_settled)
     assert await team.refusal(0.76)
 
 

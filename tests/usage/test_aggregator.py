@@ -34,10 +34,21 @@ async def test_a_record_sent_again_counts_once(site):
     assert await drained(site) == 2
 
 
-async def test_ids_are_forgotten_by_the_clock_of_the_stream(site):
-    first, now = record(), int(time.time())
-    for seconds, item, remembered in ((0, first, 1), (590, record(), 2), (595, first, 2), (700, record(), 2)):
-        await site.redis.xadd(keys.USAGE, entry(item), id=f"{(now + seconds) * 1000}-0")
+@pytest.mark.parametrize(
+    ("on_the_stream", "at_the_aggregator"),
+    [
+        pytest.param((0, 590, 595, 700), (0, 590, 595, 700), id="in step"),
+        pytest.param((0, 590, 595, 700), (0, 5000, 5000, 5000), id="the aggregator was away"),
+        pytest.param((0, 10**6, 10**6 + 1, 10**6 + 2), (0, 590, 595, 700), id="Redis's clock jumped"),
+    ],
+)
+async def test_an_id_is_known_for_ten_minutes(site, monkeypatch, on_the_stream, at_the_aggregator):
+    first = record()
+    now = int(time.time())
+    steps = zip(on_the_stream, at_the_aggregator, (first, record(), first, record()), (1, 2, 2, 2), strict=True)
+    for added, read, item, remembered in steps:
+        monkeypatch.setattr(time, "time", lambda read=read: now + read)
+        await site.redis.xadd(keys.USAGE, entry(item), id=f"{(now + added) * 1000}-0")
         await site.count()
         assert await site.redis.zcard(keys.COUNTED) == remembered
 

@@ -117,7 +117,7 @@ class Runner:
         if run.is_superseded:
             return LEASE_SECONDS  # arq now deletes the other worker's lease. By then that one has set it again.
         if (now := await Batch.find(self._store, batch.tenant, batch.id)) and now.done < now.total:
-            waited = 0 if run.must_leave else time.time() - (now.cancelled_at or now.created_at)
+            waited = 0 if run.must_leave else abs(time.time() - (now.cancelled_at or now.created_at))
             return min(LONGEST_DEFER_SECONDS, 0.1 + waited / 10)
         if now:
             await batches.publish(self._store, now)

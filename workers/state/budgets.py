@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from shared.redis import keys
 from shared.redis.store import Script, Store
 from shared.server.budgets import NANO, Budget, tenant_budget
 from shared.usage.record import Tokens
@@ -39,12 +40,17 @@ for _, account in ipairs(KEYS) do
 end
 return 0
 """)
-# It counts once however often it is sent. A full Redis allows a script that begins by deleting.
+# KEYS: a mark, and the accounts. With the mark it counts once however often it is sent, even if a failover has lost
+# the hold. A full Redis allows a script that begins by deleting.
 _SETTLE = """
-for _, account in ipairs(KEYS) do
-  if redis.call('HDEL', account, ARGV[1]) == 0 then return end
-  redis.call('HINCRBY', account, 'held', ARGV[2])
+local accounts = {unpack(KEYS, 2)}
+for _, account in ipairs(accounts) do
+  if redis.call('HDEL', account, ARGV[1]) == 1 then redis.call('HINCRBY', account, 'held', ARGV[2]) end
+end
+if ARGV[3] == '0' or not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 900) then return end
+for _, account in ipairs(accounts) do
   redis.call('HINCRBY', account, 'spent', ARGV[3])
+  redis.call('EXPIRE', account, 70 * 86400, 'NX')
 end
 """
 
@@ -103,7 +109,8 @@ class Budgets:
     def settle(self, hold: Hold | None, cost_usd: float) -> None:
         if hold:
             sums = (-hold.nanodollars, round(cost_usd * NANO))
-            self._store.journal.send("EVAL", _SETTLE, len(hold.accounts), *hold.accounts, hold.id, *sums)
+            names = (keys.settled(hold.id), *hold.accounts)
+            self._store.journal.send("EVAL", _SETTLE, len(names), *names, hold.id, *sums)
 
     async def _take(self, hold: Hold, budgets: list[Budget], seconds: int) -> int:
         sizes = [round(budget.usd * NANO) for budget in budgets]

@@ -55,7 +55,7 @@ class FirstSent:
         self._mends = settings.mend
         self._life = max(1, round(settings.ledger_seconds * 1.1))
         memory_seconds = min(MEMORY_SECONDS, settings.ledger_seconds / 10)
-        self._orders: TTLCache[tuple[str, str], Order] = TTLCache(REMEMBERED_BYTES, memory_seconds, getsizeof=_size)
+        self._orders: TTLCache[tuple[bytes, str], Order] = TTLCache(REMEMBERED_BYTES, memory_seconds, getsizeof=_size)
 
     async def steadied(self, tenant: str, history: History, *, writes: bool) -> History:
         """The history as a steadier client would have sent it. All later stages take it for the client's."""
@@ -68,13 +68,13 @@ class FirstSent:
         return history
 
     async def _first_order(self, tenant: str, given: Order, *, writes: bool) -> Order:
-        """An order never changes, so a worker asks only now and then, to renew its life."""
-        name = tool_order.set_of(given)
-        if known := self._orders.get((tenant, name)):
+        """An order never changes, so a worker asks only to renew its life, or when another Redis may lack it."""
+        key = keys.TOOL_ORDER(tenant, tool_order.set_of(given))
+        if known := self._orders.get((self._store.server, key)):
             return known
-        first: Order = await self._store.run(_ORDER, [keys.TOOL_ORDER(tenant, name)], given, self._life, int(writes))
+        first: Order = await self._store.run(_ORDER, [key], given, self._life, int(writes))
         if writes and _size(first) <= REMEMBERED_BYTES:
-            self._orders[tenant, name] = first
+            self._orders[self._store.server, key] = first
         return first
 
     async def _mended(self, tenant: str, history: History, places: dict[int, str], *, writes: bool) -> Request:

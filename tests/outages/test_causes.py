@@ -1,0 +1,48 @@
+"""Redis URLs, and what is said when Redis refuses."""
+
+import pytest
+from redis.exceptions import RedisError
+
+from shared.redis import address, faults
+from shared.redis.store import Script, Store
+from tests.fleet import lone_redis
+
+WRITE = Script("return redis.call('SET', KEYS[1], ARGV[1])")
+
+
+def test_a_sentinel_url_keeps_its_two_logins_apart():
+    pool = address.pool_for("rediss+sentinel://ada:p%40ss@one,[::1]:5000/main/2?sentinel_password=theirs")
+    sentinels = [each.connection_pool.connection_kwargs for each in pool.sentinel_manager.sentinels]
+
+    assert [(each["host"], each["port"], each["password"]) for each in sentinels] == [
+        ("one", 26379, "theirs"),
+        ("::1", 5000, "theirs"),
+    ]
+    assert pool.service_name == "main"
+    assert [pool.connection_kwargs[name] for name in ("username", "password", "db")] == ["ada", "p@ss", 2]
+
+
+@pytest.mark.parametrize("url", ["redis+sentinel://one:26379", "redis+sentinel:///main", "redis+sentinel://one:x/main"])
+def test_a_sentinel_url_that_lacks_a_part_is_refused(url):
+    with pytest.raises(ValueError):
+        address.pool_for(url)
+
+
+@pytest.mark.real_redis
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("ACL SETUSER default -@write", "An ACL denies"),
+        ("CONFIG SET maxmemory 1", "memory is full"),
+        ("CONFIG SET min-replicas-to-write 1", "min-replicas-to-write"),
+    ],
+)
+async def test_a_refusal_has_its_cause_inside_a_script_too(command, cause):
+    with lone_redis() as server:
+        store = Store(server.redis_url)
+        await store.ask(*command.split())
+        for writing in (store.ask("SET", "key", "value"), store.run(WRITE, ["key"], "value")):
+            with pytest.raises(RedisError) as refused:
+                await writing
+            assert cause in faults.cause_of(refused.value)
+        await store.close()
