@@ -42,9 +42,6 @@ export const usage = (route, place, query) => ask(usagePath(route, place, query)
 
 export const summary = (place, group_by, query) => usage("summary", place, { group_by, ...query });
 
-// For a part that a view can do without: null where there is no database to answer.
-export const optional = (asking) => asking.catch((fault) => (fault.needsDatabase ? null : Promise.reject(fault)));
-
 export async function csv(route, place, query) {
   const response = await send(usagePath(route, place, { ...query, format: "csv" }));
   const [, name] = response.headers.get("content-disposition").match(/filename="(.*)"/);

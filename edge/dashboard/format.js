@@ -3,6 +3,7 @@
 const LOCALE = "en-US";
 const USD = { style: "currency", currency: "USD" };
 const DAY = { month: "short", day: "numeric", timeZone: "UTC" };
+const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 function formatter(options) {
   const { format } = new Intl.NumberFormat(LOCALE, options);
@@ -11,9 +12,13 @@ function formatter(options) {
 
 const cents = formatter(USD);
 const fractions = formatter({ ...USD, minimumFractionDigits: 4 });
+const twoDigits = formatter({ ...USD, maximumSignificantDigits: 2 });
 const dated = new Intl.DateTimeFormat(LOCALE, { ...DAY, year: "numeric" });
 
-export const dollars = (value) => (value && Math.abs(value) < 0.01 ? fractions : cents)(value);
+// A sum too small for its format gets more places, so that it never reads as 0.
+const orFiner = (format, least) => (value) => (value && Math.abs(value) < least ? twoDigits : format)(value);
+
+export const dollars = orFiner(cents, 0.095);
 export const roundDollars = (value) => (Number.isInteger(value) ? `$${compact(value)}` : dollars(value));
 export const count = formatter({});
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
@@ -26,12 +31,12 @@ const marked = (row, value, format) => (value && isEstimated(row) ? "≈" : "") 
 // A figure of a row, marked if the row holds an estimate.
 export const money = (row, figure) => marked(row, row[figure], dollars);
 export const spent = (row) => (row.unpriced_requests && row.cost_usd ? "> " : "") + money(row, "cost_usd");
-export const callCost = (call) => marked(call, call.cost_usd, fractions);
+export const callCost = (call) => marked(call, call.cost_usd, orFiner(fractions, 0.0001));
 
 export const day = (date) => new Date(date).toLocaleDateString(LOCALE, DAY);
 export const fullDay = (date) => dated.format(new Date(date));
 export const days = (from, to) => dated.formatRange(new Date(from), new Date(to));
 
 export function moment(at, timeZone) {
-  return new Date(at).toLocaleString(LOCALE, { ...DAY, hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone });
+  return new Date(at).toLocaleString(LOCALE, { ...DAY, ...TIME, timeZone });
 }

@@ -45,12 +45,14 @@ export function askToMakeKey({ place, visitor, refresh }) {
     showOnce(await ask("keys", { method: "POST", body: termsOf(form) }));
     refresh();
   }
-  const tenants = visitor.tenants.map((tenant) => [tenant, tenant]);
+  // The admin's own tenant is no default, since all of its keys may be admins.
+  const choices = visitor.tenants.length > 1 ? ["", ...visitor.tenants] : visitor.tenants;
+  const tenants = choices.map((tenant) => [tenant, tenant || "Choose one"]);
   askInDialog(
     { title: "New key", verb: "Make key", act },
     pair(
       labelled("Name", input("name", { required: true, maxlength: 128 })),
-      labelled("Tenant", select({ name: "tenant" }, tenants, place.filters.tenant ?? visitor.tenant)),
+      labelled("Tenant", select({ name: "tenant", required: true }, tenants, place.filters.tenant)),
     ),
     labelled("Tags", input("tags", { placeholder: "user=developer-1, repo=api" }), "Put on each of the key's calls."),
     pair(

@@ -9,6 +9,8 @@ const arrow = (difference) => [
   unseen(difference > 0 ? "up " : "down "),
 ];
 
+const growth = (ratio) => (ratio < 10 ? percent(Math.abs(ratio - 1)) : `${compact(ratio)}×`);
+
 // `better` is 1 if a rise is good news, -1 if it is bad news, and 0 if it is neither.
 export function change(row, figure, better = 0) {
   const before = row.previous?.[figure] ?? null;
@@ -17,7 +19,7 @@ export function change(row, figure, better = 0) {
   const isRate = figure === "hit_rate";
   if (!difference) return badge("no change");
   if (!isRate && (before <= 0 || row[figure] < 0)) return null; // A percentage of that would mean nothing.
-  const size = isRate ? `${Math.abs(difference * 100).toFixed(1)} pt` : percent(Math.abs(difference / before));
+  const size = isRate ? `${Math.abs(difference * 100).toFixed(1)} pt` : growth(row[figure] / before);
   return badge([arrow(difference), size], better ? (difference * better > 0 ? "good" : "bad") : "");
 }
 
@@ -60,6 +62,6 @@ export function tiles(summary) {
     tile("Spent", "cost_usd", 0, spent(total), requests(total)),
     tile("Saved by Kedge", "savings_usd", 1, money(total, "savings_usd"), against(total)),
     tile("Cache hit rate", "hit_rate", 1, percent(total.hit_rate), `${compact(total.cache_read_tokens)} tokens read`),
-    tile("Lost to cache misses", "miss_cost_usd", -1, money(total, "miss_cost_usd"), lost),
+    tile("Lost to cache misses", "miss_cost_usd", -1, money(total, "miss_cost_usd"), total.collapses && lost),
   );
 }

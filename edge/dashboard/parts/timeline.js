@@ -56,5 +56,6 @@ export function hitChart(series, place) {
     value: row?.hit_rate,
     tip: `${slot.label}: ${row ? percent(row.hit_rate) : "no calls"}`,
   }));
-  return card({ id: "hits", title, size: "half" }, line({ title, slots, format: (value) => `${Math.round(value * 100)}%` }));
+  const format = (value) => `${Math.round(value * 100)}%`;
+  return card({ id: "hits", title, size: "half" }, line({ title, slots, format }));
 }

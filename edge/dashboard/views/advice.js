@@ -1,6 +1,6 @@
 // What to change, ranked by what it would have saved.
 
-import { optional, usage } from "../api.js";
+import { usage } from "../api.js";
 import { count } from "../format.js";
 import { card, message, quiet } from "../parts/basics.js";
 import { downloadButton } from "../parts/download.js";
@@ -13,13 +13,14 @@ export const controls = ALL_CONTROLS;
 export const NO_ADVICE = "Kedge found no habit or setting that lost money in this period.";
 
 export async function load(place) {
-  const [scope, advice] = await Promise.all([loadScope(place, "shape"), optional(usage("advice", place))]);
+  const scope = await loadScope(place, "shape");
+  const advice = scope.about.database === "up" && (await usage("advice", place));
   return { ...scope, advice };
 }
 
 export function render({ about, advice }, context) {
   const { place } = context;
-  if (!advice) return message("No advice without a database", quiet(needsDatabase("Advice and filters", about.database)));
+  if (!advice) return message("No advice yet", quiet(needsDatabase("Advice and filters", about.database)));
   if (!about.total.requests) return noCalls(about, context);
   if (!advice.rows.length) return message("Nothing to change", quiet(NO_ADVICE));
   const aside = downloadButton("advice", place, { limit: 1000 });

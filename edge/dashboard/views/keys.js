@@ -1,6 +1,6 @@
 // For admins: the client keys, what each spent, and making and revoking them.
 
-import { ask, optional, summary } from "../api.js";
+import { ask, summary } from "../api.js";
 import { html } from "../dom.js";
 import { dollars, fullDay, spent } from "../format.js";
 import { badge, button, card, copyable, link, message, name, nothing, quiet } from "../parts/basics.js";
@@ -16,11 +16,11 @@ const MOST_ROWS = 1000;
 
 export async function load({ period, filters: { tenant } }) {
   const place = { period, filters: tenant ? { tenant } : {} };
-  const [{ data }, about, spend] = await Promise.all([
+  const [{ data }, about] = await Promise.all([
     ask(`keys?${new URLSearchParams({ revoked: true, ...place.filters })}`),
     summary(place, "tenant"),
-    optional(summary(place, "key", { limit: MOST_ROWS })),
   ]);
+  const spend = about.database === "up" && (await summary(place, "key", { limit: MOST_ROWS }));
   return { keys: data.toSorted((a, b) => (b.status === "active") - (a.status === "active")), about, spend };
 }
 
@@ -32,7 +32,7 @@ function nameOf(key, place, canFilter) {
     canFilter ? link({ view: "overview", period: place.period, filters: { key: key.id } }, words) : words,
     key.admin && badge("admin"),
     key.status !== "active" && badge(key.status, "warn"),
-    html("small", {}, name([key.id, ...terms, ...models].join(" · "))),
+    html("small", {}, name([key.name && key.id, ...terms, ...models].filter(Boolean).join(" · "))),
   ];
 }
 
@@ -51,7 +51,7 @@ function action(key, context) {
 function noKeysYet() {
   return message(
     "This gateway has no client keys",
-    quiet("It admits any caller on this machine. To share it with a team, put an admin's key in its config and reload."),
+    quiet("It admits any caller on this machine. To share it, put an admin's key in its config and reload."),
     copyable("kedge key new team --name admin --admin >> kedge.toml"),
   );
 }

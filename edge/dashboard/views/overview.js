@@ -1,6 +1,6 @@
 // The first screen: what was spent and saved, what to change, and where the money went.
 
-import { optional, summary, usage } from "../api.js";
+import { summary, usage } from "../api.js";
 import { titleOf } from "../fields.js";
 import { card, link, nothing } from "../parts/basics.js";
 import { legend } from "../parts/charts.js";
@@ -29,11 +29,11 @@ async function loadRankings(place, visitor) {
 
 export async function load(place, visitor) {
   const scope = await loadScope(place, "shape", { compare: "previous" });
-  const { from, to, total } = scope.about;
+  const { from, to, total, database } = scope.about;
   if (!total.requests) return scope;
   const [series, advice, misses, conversations, rankings] = await Promise.all([
     summary(place, from === to ? "hour" : "day"),
-    optional(usage("advice", place, { limit: 3 })),
+    database === "up" && usage("advice", place, { limit: 3 }),
     usage("misses", place, { limit: LISTED }),
     summary(place, "conversation", { limit: LISTED }),
     loadRankings(place, visitor),
@@ -77,6 +77,9 @@ export function render(data, context) {
       conversationList(conversations, place),
     ),
     hitChart(series, place),
-    card({ id: "shapes", title: "By request shape", aside: legend(PROMPT_SERIES), size: "half" }, shapeList(about, place)),
+    card(
+      { id: "shapes", title: "By request shape", aside: legend(PROMPT_SERIES), size: "half" },
+      shapeList(about, place),
+    ),
   ];
 }

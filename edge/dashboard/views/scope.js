@@ -1,9 +1,8 @@
 // What the usage views share: the totals of the chosen calls, and what to say when there are none.
 
 import { summary } from "../api.js";
-import { html } from "../dom.js";
 import { fullDay } from "../format.js";
-import { copyable, link, message, quiet } from "../parts/basics.js";
+import { copyable, link, message, prose, quiet } from "../parts/basics.js";
 import { inView } from "../place.js";
 
 export const ALL_CONTROLS = ["tenant", "period", "filters"];
@@ -16,9 +15,11 @@ export async function loadScope(place, group, query) {
 
 function setUp(visitor) {
   return [
-    quiet("Run these in the shell where you start an agent. Its calls appear here as they finish."),
+    quiet("Start Claude Code, Codex or opencode through Kedge. Its calls appear here as they finish."),
+    copyable(`kedge run --url ${location.origin} claude`),
+    quiet("For any other program, run these in its shell first."),
     copyable(`export ANTHROPIC_BASE_URL=${location.origin}\nexport OPENAI_BASE_URL=${location.origin}/v1`),
-    visitor.key && quiet("Give the agent your Kedge key as its API key."),
+    visitor.key && quiet(prose("Give your Kedge key to `kedge run` in `KEDGE_KEY`, or to a program as its API key.")),
   ];
 }
 
@@ -26,7 +27,7 @@ export function noCalls(about, { place, visitor }) {
   if (about.kept === "none") {
     return message(
       `Nothing is kept from before ${fullDay(about.retained_from)}`,
-      quiet("Kedge keeps usage for as long as ", html("code", {}, "usage.retention_days"), " says."),
+      quiet(prose("Kedge keeps usage for as long as `usage.retention_days` says.")),
       link({ ...place, period: null }, "Show the last 7 days", { class: "button" }),
     );
   }

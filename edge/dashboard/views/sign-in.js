@@ -9,7 +9,7 @@ import { logo } from "../parts/frame.js";
 const reasonOf = ({ message }) => (/revoked|expired/.test(message) ? message : "The gateway does not know that key.");
 
 export function signIn(refusal, then) {
-  const key = html("input", { id: "key", type: "password", autocomplete: "off", required: true, placeholder: "kedge_…" });
+  const key = html("input", { id: "key", type: "password", autocomplete: "off", required: true });
   function onsubmit(event) {
     event.preventDefault();
     rememberKey(key.value.trim());
