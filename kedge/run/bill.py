@@ -1,6 +1,7 @@
 """What a session cost and saved, from the gateway's usage."""
 
 import contextlib
+import shlex
 import time
 from datetime import date, timedelta
 from urllib.parse import urlencode
@@ -22,7 +23,7 @@ class Bill:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._first_day = date.today() - timedelta(2)  # The gateway's day may not be this machine's.
-        self._filter = f"tag:{RUN_TAG}"
+        self._tagged = {f"tag:{RUN_TAG}": session.tags[RUN_TAG]}
         self._before: Row | None = None
         with contextlib.suppress(click.ClickException):
             self._before = self._summary()["total"]
@@ -34,11 +35,11 @@ class Bill:
             return f"Kedge cannot say what the session cost. {fault.message}"
 
     def _text(self) -> str:
-        run = self._session.tags[RUN_TAG]
-        summary, is_whole = self._settled({self._filter: run})
-        late = "" if is_whole else " The gateway is still counting, so the last calls may be missing."
-        if summary["total"]["requests"]:
-            return f"Kedge: {_figures(summary['total'])}{late}\nDetails: kedge usage --where {self._filter}={run}"
+        late = "" if self._catches_up() else " The gateway is still counting, so the last calls may be missing."
+        total = self._summary(self._tagged)["total"]
+        if total["requests"]:
+            [where] = map("=".join, self._tagged.items())
+            return f"Kedge: {_figures(total)}{late}\nDetails: kedge usage --where {shlex.quote(where)}"
         if self._before is None:
             return f"Kedge: no call had this run's tag.{late}"
         others = _since(self._before, self._summary()["total"])
@@ -50,16 +51,15 @@ class Bill:
             "while it ran."
         )
 
-    def _settled(self, filters: dict[str, str]) -> tuple[Row, bool]:
-        """The summary, and whether every record from before the agent's end is in it."""
+    def _catches_up(self) -> bool:
+        """Waits for every record from before now. A summary's figures are older than its lag, so they are no use."""
         ended = time.monotonic()
-        while True:
+        while time.monotonic() < ended + LONGEST_WAIT_SECONDS:
             time.sleep(POLL_SECONDS)
             waited = time.monotonic() - ended
-            summary = self._summary(filters)
-            is_whole = summary["behind_seconds"] < waited - POLL_SECONDS / 2
-            if is_whole or waited > LONGEST_WAIT_SECONDS:
-                return summary, is_whole
+            if self._summary(self._tagged)["behind_seconds"] < waited - POLL_SECONDS / 2:
+                return True
+        return False
 
     def _summary(self, filters: dict[str, str] | None = None) -> Row:
         session = self._session

@@ -20,21 +20,28 @@ class CannotRun(click.ClickException):
 
 def run(command: Sequence[str], env: Mapping[str, str]) -> int:
     """Its exit status, or minus the signal that ended it."""
-    try:
-        process = subprocess.Popen(command, env=env, close_fds=False)  # A shell passes `<(...)` as a descriptor.
-    except OSError as fault:
-        raise CannotRun(f"Cannot run {command[0]}: {fault.strerror}.") from None
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def pass_on(number: int, _frame: object) -> None:
+        if not process:
+            early.append(number)
         # A terminal signals its whole foreground group, and agents take a second Ctrl-C to mean "quit".
-        if not (number in FROM_KEYBOARD and _is_in_foreground()):
+        elif not (number in FROM_KEYBOARD and _is_in_foreground()):
             process.send_signal(number)
 
-    before = {number: signal.signal(number, pass_on) for number in PASSED_ON}
-    status = process.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
-    return status
+    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]  # As under nohup.
+    before = {number: signal.signal(number, pass_on) for number in heeded}
+    try:
+        process = subprocess.Popen(command, env=env, close_fds=False)  # A shell passes `<(...)` as a descriptor.
+        for number in early:
+            process.send_signal(number)
+        return process.wait()
+    except OSError as fault:
+        raise CannotRun(f"Cannot run {command[0]}: {fault.strerror}.") from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def exit_as(status: int) -> NoReturn:

@@ -9,7 +9,7 @@ from string import Template
 import click
 
 from kedge import options
-from kedge.demo.fleet import fleet
+from kedge.demo.fleet import launched
 from kedge.ports import check_port
 from kedge.simulator import Model, Reply, offered
 from kedge.simulator.agent import shell_call
@@ -54,8 +54,8 @@ async def _serve(port: int) -> None:
         provider.record = False
         provider.respond = _respond
         template = Template(files(__package__).joinpath("kedge.toml").read_text(encoding="utf-8"))
-        async with fleet(template.substitute(provider=provider.url, admin=key_hash(key)), port) as url:
-            click.echo(READY.format(url=url, key=key))
+        async with launched(template.substitute(provider=provider.url, admin=key_hash(key)), port) as fleet:
+            click.echo(READY.format(url=await fleet.url(), key=key))
             await asyncio.Event().wait()
 
 
