@@ -79,6 +79,9 @@ def _among(value: Any, allowed: Collection[str], where: str) -> None:
 
 def _messages(body: Json) -> None:
     choice = body.get("tool_choice", {})
+    tools = {tool.get("name"): tool for tool in objects(body.get("tools"))}
+    is_loaded = not tools or not all(tool.get("defer_loading") for tool in tools.values())
+    _need(is_loaded, "tools: At least one tool must have defer_loading=false.")
     _need(choice.get("type") != "none" or len(choice) == 1, "tool_choice: none takes no other field")
     for index, turn in enumerate(body["messages"]):
         where = f"messages.{index}"
@@ -89,6 +92,7 @@ def _messages(body: Json) -> None:
         inner = [part for holder in outer for part in objects(holder.get("content"))]
         for block in outer + inner:
             _among(block["type"], _BLOCKS, f"{where}.content")
+            _need(block["type"] != "tool_reference" or block["tool_name"] in tools, f"{where}: unknown tool reference")
             _need(block["type"] != "text" or block["text"].strip(), f"{where}: text must not be blank")
             _need(isinstance(block.get("input", {}), dict), f"{where}: tool_use.input must be an object")
 

@@ -49,6 +49,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "foreign_signatures": r"|[0-9a-f]{64}|[0-9a-f-]{36}",  # None, MiniMax's, DeepSeek's.
         "default_max_tokens": 32000,
         "thinking": "adaptive",
+        "defers_tools": True,
         "reserves_output": False,
         "refused_at_schema_top": _CHOICES,
         "efforts": [*_THREE_EFFORTS, "max"],
@@ -56,6 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             r"claude-3|-4(-[015])?([-@]\d{8})?(-v\d:\d)?$": _BY_BUDGET
             | {
                 "max_output_tokens": 64000,
+                "defers_tools": False,
                 "refused_fields": ["output_config.effort"],
                 "refused_with_reasoning": ["temperature", "top_k"],
                 "refused_roles": ["later_system"],

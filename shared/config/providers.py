@@ -83,6 +83,7 @@ class Provider(Section):
     default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
     thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
     takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.
+    defers_tools: bool = False  # It takes `defer_loading`, so a tool that a search finds leaves the cache whole.
 
     # What it would refuse in any request. A field is named by a dotted path, such as `tools.strict`.
     min_output_tokens: PositiveInt = 1

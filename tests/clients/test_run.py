@@ -155,6 +155,28 @@ async def test_an_agent_edits_a_file_on_a_model_of_another_dialect(kedge, home, 
     assert "--where tag:run=" in second.stderr
 
 
+async def test_codex_finds_a_tool_and_claude_keeps_its_cache_and_thinking(kedge, home):
+    preset, path, model, caching = HOSTS["messages"]
+    facts = {"preset": preset, "path": path, "model": model, "dialect": "messages", "key": key_hash(KEDGE_KEY)}
+
+    def use_what_was_found(call):
+        if len(provider.calls) > 1:
+            return Reply("Done.")
+        [found] = [tool for tool in offered("messages", call.body) if "get_goal" in tool.name]
+        return Reply(calls=[ToolCall(found.name, {})], thinking="There it is.")
+
+    config = CONFIG.format(url="PROVIDER", **facts)
+    async with Fleet(config) as fleet, fleet.provider(Model(**caching, is_strict=True)) as provider:
+        provider.script.append(Reply(calls=[ToolCall("tool_search", {"query": "goal"})], thinking="I need a tool."))
+        provider.respond = use_what_was_found
+        await kedge("run", "--url", fleet.url, "--key", KEDGE_KEY, *AGENTS["codex-gpt-5.5"][0].split(), "The goal?")
+
+    bills = [call.bill for call in provider.calls]
+    assert provider.rejections == []
+    assert [bill.read for bill in bills[1:]] == [bills[0].total, bills[1].total]
+    assert b"remainingTokens" in provider.calls[-1].raw
+
+
 async def test_claude_code_keeps_its_own_key_and_settings_but_not_their_base_url(kedge, home):
     settings = home / ".claude/settings.json"
     settings.parent.mkdir()

@@ -202,6 +202,20 @@ async def test_a_binding_that_the_client_broke_is_the_clients_error(bench):
     assert (answer.status, len(bench.anthropic.rejections)) == (400, 1)
 
 
+async def test_a_client_of_another_dialect_may_change_its_tools_under_bound_thinking(bench):
+    bench.worker(f"[models.agent]\ntargets = [{DEAR}]")
+    bench.anthropic.model.binds_thinking = True
+    bench.anthropic.respond = lambda _: Reply("Done.", thinking="Hm.")
+    body = Talk("responses", "agent").body(reasoning={"effort": "high"})
+    for added_tools in ([], [], [{"type": "function", "name": "extra"}]):
+        body["tools"] += added_tools
+        answer = await bench.send(body, "responses")
+        body["input"] += [*answer.json["output"], {"role": "user", "content": "Go on."}]
+
+    assert len(bench.anthropic.rejections) == 1
+    assert bench.anthropic.calls[-1].body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
+
+
 async def test_thinking_is_dropped_when_the_history_broke_while_another_target_served_it(bench):
     bench.worker(f"[models.agent]\ntargets = [{DEAR}]\n[models.other]\ntargets = [{CHEAP}]")
     talk = await think(bench, Talk(model="agent"))

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kedge.simulator import prefixes
 from shared import sse, wire
 from shared.dialects import CHAT, MESSAGES, RESPONSES
 from shared.dialects.errors import Refusal
@@ -65,10 +66,24 @@ def test_a_tool_search_is_a_function_and_what_it_finds_is_offered():
     ]
     search = {"call_id": "a", "execution": "client"}
     items = [GO, {"type": "tool_search_call", "arguments": {}, **search}]
-    body = given("anthropic", [*items, {"type": "tool_search_output", "tools": found, **search}], tools=[SEARCH])
+    body = given("minimax", [*items, {"type": "tool_search_output", "tools": found, **search}], tools=[SEARCH])
     assert [tool["name"] for tool in body["tools"]] == ["tool_search", flat_name("db", "sql")]
     assert "Tables." in body["tools"][1]["description"]
     assert flat_name("db", "sql") in body["messages"][-1]["content"][0]["content"]
+
+
+def test_what_a_search_finds_leaves_the_head_of_claudes_prompt_as_it_was():
+    found = [{"type": "namespace", "name": "db", "tools": [{"type": "custom", "name": "sql"}]}]
+    search = {"call_id": "a", "execution": "client"}
+    items = [GO, {"type": "tool_search_call", "arguments": {}, **search}]
+    items.append({"type": "tool_search_output", "tools": found, **search})
+    before = prefixes("messages", given("anthropic", [GO], tools=[SEARCH]))
+    body = given("anthropic", items, tools=[SEARCH])
+    assert prefixes("messages", body)[: len(before)] == before
+    assert body["tools"][1]["name"] == flat_name("db", "sql")
+    reference = {"type": "tool_reference", "tool_name": flat_name("db", "sql")}
+    assert body["messages"][-1]["content"][0]["content"] == [reference]
+    assert "defer_loading" not in given("anthropic", items)["tools"][0]
 
 
 @pytest.mark.parametrize("target", ["anthropic", "compatible"])

@@ -8,7 +8,7 @@ from shared.config.providers import MarkerStyle
 from shared.dialects import MESSAGES
 from workers.pipeline.cache import markers
 from workers.pipeline.cache.markers import LAST_TOOL, is_long
-from workers.pipeline.history.blocks import MEDIA_TYPES, TEXT_TYPES, result_field
+from workers.pipeline.history.blocks import MEDIA_TYPES, SYSTEM_ROLES, TEXT_TYPES, result_field
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 
@@ -96,7 +96,7 @@ def _place_beside_implicit(history: History, spec: MarkerSpec) -> Placed:
         options.setdefault("mode", "explicit")
     if spec.long:
         options["ttl"] = markers.LONG[spec.style]
-    implicit = [] if options.get("mode") == "explicit" else [len(history.blocks) - 1]
+    implicit = [] if options.get("mode") == "explicit" else [_implicit_place(history)]
     taken = theirs | {at: [False] for at in implicit}
     ours = _first_new(_candidates(history, spec), taken, MAX_BREAKPOINTS - sum(map(len, taken.values())))
     for at in ours:
@@ -104,6 +104,12 @@ def _place_beside_implicit(history: History, spec: MarkerSpec) -> Placed:
     if options:
         request = request.setting(prompt_cache_options=options)
     return Placed(request, frozenset([*taken, *ours]), is_long(options))
+
+
+def _implicit_place(history: History) -> int:
+    """OpenAI does not write a developer message that follows the user's, as Claude Code's often does."""
+    places = reversed(range(history.head, len(history.blocks)))
+    return next((at for at in places if history.blocks[at].role not in SYSTEM_ROLES), len(history.blocks) - 1)
 
 
 def _first_new(candidates: Iterator[int], taken: dict[int, list[bool]], room: int) -> list[int]:

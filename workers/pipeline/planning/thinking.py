@@ -1,6 +1,10 @@
 """Recovers from thinking blocks that are bound to text which Kedge cannot send again."""
 
+<<<<<<< ours
 from shared.config.providers import Provider
+=======
+from shared.dialects import MESSAGES
+>>>>>>> theirs
 from workers.pipeline.call import Call
 from workers.pipeline.fit import fields, seals
 from workers.pipeline.history.request import Request
@@ -10,10 +14,14 @@ BETA = "thinking-binding-controls-2026-08-01"
 
 
 def may_recover(call: Call, target: Target, status: int, body: bytes) -> bool:
-    """Where this target was sent all of this history before, the client broke the binding, and should hear so."""
+    """Where this target was sent all of this history before, the client broke the binding, and should hear so.
+
+    A client of another dialect knows nothing of bindings, and would be refused for the rest of its conversation.
+    """
     ours = (
         not (call.is_known and call.extends and call.trail and target.id in call.trail.warmth)
         or call.history.shape == "no-tools"
+        or call.envelope.dialect is not MESSAGES
     )
     return ours and status == 400 and b"bound to a different conversation" in body
 

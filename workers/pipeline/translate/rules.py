@@ -30,6 +30,7 @@ class Rules:
     takes_cache_control: bool
     takes_markers: bool
     takes_system_turns: bool
+    defers_tools: bool
     call_ids: re.Pattern[str] | None
     echoed_fields: tuple[str, ...]
 
@@ -57,6 +58,7 @@ def rules_for(provider: Provider, client: Dialect, target: Dialect) -> Rules:
         takes_cache_control=provider.markers.get(target.name) == "cache_control",
         takes_markers=target.name in provider.markers,
         takes_system_turns=provider.takes_system_turns and target is not MESSAGES,
+        defers_tools=provider.defers_tools and target is MESSAGES,
         call_ids=provider.call_ids.get(target.name),
         echoed_fields=provider.echoed_fields,
     )

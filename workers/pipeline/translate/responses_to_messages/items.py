@@ -40,7 +40,7 @@ def read(part: Part, rules: Rules) -> Item | None:
     if kind in _CALLS:
         return _item("assistant", [_call(item)], item["call_id"])
     if kind in _RESULTS:
-        return _item("result", [_result(item)], item["call_id"])
+        return _item("result", [_result(item, rules)], item["call_id"])
     if kind == "agent_message":
         author = _content(f"From agent {item['author']}:") if item.get("author") else []
         return _message("user", author + _content(item["content"]))
@@ -67,20 +67,22 @@ def _call(item: Json) -> Json:
     return {"type": "tool_use", "id": text(item["call_id"]), "name": name, "input": arguments}
 
 
-def _result(item: Json) -> Json:
-    content = _content(_found(item["tools"]) if item["type"] == "tool_search_output" else item["output"])
+def _result(item: Json, rules: Rules) -> Json:
+    content = _found(item["tools"], rules) if item["type"] == "tool_search_output" else _content(item["output"])
     result: Json = {"type": "tool_result", "tool_use_id": text(item["call_id"])}
     if content:
         result["content"] = content[0]["text"] if len(content) == 1 and "text" in content[0] else content
     return result
 
 
-def _found(tools: list[Json]) -> str:
+def _found(tools: list[Json], rules: Rules) -> list[Json]:
     names = []
     for tool in tools:
         namespace = tool["name"] if tool["type"] == "namespace" else None
         names += [flat_name(namespace, member["name"]) for member in tool.get("tools", [tool]) if "name" in member]
-    return f"These tools are now available: {', '.join(names)}." if names else "No tools were found."
+    if names and rules.defers_tools:
+        return [{"type": "tool_reference", "tool_name": name} for name in names]
+    return _content(f"These tools are now available: {', '.join(names)}." if names else "No tools were found.")
 
 
 def _content(content: Any) -> list[Json]:

@@ -29,7 +29,7 @@ def convert(request: Request, turns: Turns, rules: Rules, dropped: list[str]) ->
     history.end_round()
     if not history.messages:
         raise Ineligible("input holds no user turn")
-    offer = tools.offer(request)
+    offer = tools.offer(request, defers=rules.defers_tools)
     dropped += offer.dropped
     fields = {"model": TURNS}  # Only to keep the place of `model`, which is set later.
     if offer.tools:

@@ -14,6 +14,7 @@ from workers.pipeline.translate.rules import Ineligible, reading, text
 TEXT_PARAMETER = "input"  # The one parameter of a custom tool.
 SEARCH = "tool_search"
 _DECLARING_ITEMS = ("additional_tools", "configuration_update", "tool_search_output")
+_FOUND = "kedge_found"  # On a tool or namespace that is to be deferred.
 _DEFAULT_NAMESPACE = "functions"
 _LONGEST_STEM = 55  # With its digest, a name has at most 64 characters.
 _TEXT_SCHEMA = {
@@ -45,25 +46,29 @@ def flat_name(namespace: str | None, name: str) -> str:
     return f"{stem[-_LONGEST_STEM:]}_{xxh3_64_hexdigest(wire.dumps([namespace, name]))[:8]}"
 
 
-def offer(request: Request) -> Offer:
+def offer(request: Request, *, defers: bool = False) -> Offer:
+    """With `defers`, what the client's searches found stays out of the prompt's head, which is cached and signed."""
     lists = [request.fields["tools"]] if request.get("tools") else []
-    lists += filter(None, [item.derive(_declared_in) for item in request.turns])
+    lists += filter(None, [item.derive(_declared_in, defers) for item in request.turns])
     return lists[-1].derive(_offer, *lists[:-1]) if lists else Offer(None, {}, ())
 
 
-def _declared_in(part: Part) -> Part | None:
+def _declared_in(part: Part, defers: bool) -> Part | None:
     item = part.value
     if not isinstance(item, dict) or item.get("type") not in _DECLARING_ITEMS:
         return None
     tools = item.get("tools")
     if isinstance(tools, dict):
         tools = objects(tools.get("add")) + objects(tools.get("replace"))
+    if defers and item["type"] == "tool_search_output" and item.get("execution") != "server":
+        tools = [tool | {_FOUND: True} for tool in objects(tools)]
     return Part(tools) if tools else None
 
 
 def _offer(last: Part, *earlier: Part) -> Offer:
     """A tool that is declared again keeps its place."""
     functions: dict[str, Json] = {}
+    loaded: dict[str, Json] = {}
     declared: dict[str, Declared] = {}
     dropped = set()
     with reading("tools"):
@@ -79,8 +84,14 @@ def _offer(last: Part, *earlier: Part) -> Offer:
             name = flat_name(namespace, known.name)
             declared[name] = known
             functions[name] = {"name": name} | _function(tool)
+            if not tool.get(_FOUND):
+                loaded[name] = functions[name]
             if tool.get("strict"):
                 dropped.add("tools.strict")
+    if loaded:  # Anthropic refuses a list in which all are deferred.
+        functions = {
+            name: loaded.get(name) or function | {"defer_loading": True} for name, function in functions.items()
+        }
     return Offer(Part(list(functions.values())) if functions else None, declared, tuple(dropped))
 
 
@@ -89,7 +100,7 @@ def _flattened(tools: list[Json]) -> Iterator[tuple[str | None, Json]]:
         if tool["type"] != "namespace":
             yield None, tool
             continue
-        members = list(tool["tools"])
+        members = [member | {_FOUND: tool.get(_FOUND)} for member in tool["tools"]]
         if members and tool.get("description"):  # Said once, since it can be long.
             preface = f"About the {tool['name']} tools: {tool['description']}"
             members[0] = members[0] | {"description": _paragraphs(preface, members[0].get("description"))}
