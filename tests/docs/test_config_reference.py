@@ -89,6 +89,6 @@ def test_an_example_loads_and_sets_something(example, tmp_path):
 
 
 def test_every_preset_is_named():
-    named = manual.code_spans(manual.page("providers.md"))
+    named = manual.code_spans(manual.page("providers.md") + manual.page("clouds.md"))
 
     assert PRESETS.keys() <= set(named)
