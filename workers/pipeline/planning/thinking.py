@@ -1,10 +1,7 @@
 """Recovers from thinking blocks that are bound to text which Kedge cannot send again."""
 
-<<<<<<< ours
 from shared.config.providers import Provider
-=======
 from shared.dialects import MESSAGES
->>>>>>> theirs
 from workers.pipeline.call import Call
 from workers.pipeline.fit import fields, seals
 from workers.pipeline.history.request import Request
