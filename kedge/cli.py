@@ -18,6 +18,7 @@ COMMANDS = {
     "budgets": "kedge.budgets:budgets",
     "reload": "kedge.reload:reload",
     "check": "kedge.check:check",
+    "import": "kedge.litellm:import_config",
     "edge": "kedge.roles:edge",
     "worker": "kedge.roles:worker",
     "aggregator": "kedge.roles:aggregator",

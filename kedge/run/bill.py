@@ -39,7 +39,8 @@ class Bill:
         total = self._summary(self._tagged)["total"]
         if total["requests"]:
             [where] = map("=".join, self._tagged.items())
-            return f"Kedge: {_figures(total)}{late}\nDetails: kedge usage --where {shlex.quote(where)}"
+            details = f"Details, while the gateway is up: kedge usage --where {shlex.quote(where)}"
+            return f"Kedge: {_figures(total)}{late}\n{details}"
         if self._before is None:
             return f"Kedge: no call had this run's tag.{late}"
         others = _since(self._before, self._summary()["total"])

@@ -18,7 +18,7 @@ from yarl import URL
 
 from kedge.ports import local_address
 from kedge.supervisor import KEDGE, TICK_SECONDS, say
-from kedge.up import is_ready
+from kedge.up import NO_REDIS, is_ready
 from shared.server.role import is_loopback
 
 
@@ -74,3 +74,5 @@ def _start(command: Sequence[str], address: str, log: Path) -> None:
         if up.poll() is not None:
             raise click.ClickException(f"The gateway did not start.\n{log.read_text().strip()}")
         time.sleep(TICK_SECONDS)
+    if NO_REDIS in log.read_text():
+        say(NO_REDIS)

@@ -8,6 +8,7 @@ from shared.config.section import Section
 
 Routing = Literal["ordered", "least-cost", "spread"]
 ASKED_NAME = "{model}"
+AFTER_SLASH = "{after_slash}"  # For names such as `anthropic/claude-opus-5-6`.
 _CLIENTS_FIELDS = frozenset({"model", "messages", "input", "system", "instructions", "tools", "stream"})
 
 
@@ -43,3 +44,7 @@ class Target(Section):
 class Model(Section):
     routing: Routing = "ordered"
     targets: tuple[Target, ...] = Field(min_length=1)
+
+
+def target_name(written: str, asked: str) -> str:
+    return written.replace(AFTER_SLASH, asked.split("/", 1)[-1]).replace(ASKED_NAME, asked)

@@ -35,6 +35,7 @@ POOL = routes("spread", [f'{{ provider = "{name}", model = "{CLAUDE}" }}' for na
         ("claude-opus-5-6", "any-claude"),
         ("claude-opus-5-6[1m]", "long"),
         ("claude-opus-5-61", "any-claude"),
+        ("vendor/meta/llama", "meta/llama"),
     ],
 )
 async def test_an_exact_name_wins_and_then_the_longest_pattern(bench, asked, sent):
@@ -42,6 +43,7 @@ async def test_an_exact_name_wins_and_then_the_longest_pattern(bench, asked, sen
         "claude-*": "any-claude",
         "claude-haiku-*": "eu/{model}",
         "claude-haiku-3": "exact",
+        "vendor/*": "{after_slash}",
         "claude-*[1m]": "long",
     }
     listed = '[models."%s"]\ntargets = [{ provider = "cheap", model = "%s" }]\n'

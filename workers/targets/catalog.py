@@ -70,8 +70,8 @@ class Catalog:
         return tuple(replace(target, is_pooled=model.routing == "spread") for target in targets)
 
     def _target(self, listed: models.Target, ask: _Ask) -> Target:
-        model = listed.model.replace(ASKED_NAME, ask.name)
-        known_as = (listed.stands_for or listed.model).replace(ASKED_NAME, ask.name)
+        model = models.target_name(listed.model, ask.name)
+        known_as = models.target_name(listed.stands_for or listed.model, ask.name)
         provider = self._config.providers[listed.provider].for_model(known_as)
         is_callers = not settings.key_of(provider) and _is_vendor(provider, ask.dialect)
         credential = dict(ask.credential if is_callers else _configured_credential(provider))
