@@ -282,7 +282,8 @@ _UNSERVED = {
     "messages.content.source.type": ["file", "url"],
     "messages.content.content.source.type": ["file", "url"],
 }
-_ONLY_AT_ANTHROPIC = ["diagnostics", "inference_geo", "service_tier"]
+# A field that is also unserved is left out only when it is empty.
+_ONLY_AT_ANTHROPIC = ["container", "diagnostics", "inference_geo", "mcp_servers", "service_tier"]
 # Bedrock and Vertex run Claude themselves. Foundry passes more on to Anthropic.
 _PARTNER = _CLAUDE | {
     "auth": "bearer",

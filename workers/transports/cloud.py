@@ -20,8 +20,6 @@ from workers.transports.credentials import Credential, Lease, NoCredential, Outa
 from workers.transports.failure import Failure
 from workers.transports.http import HttpClient
 
-LONGEST_MODEL_ID = 2048  # That of an ARN.
-
 
 class Addressed(NamedTuple):
     """A request as its cloud takes it, but for the credential."""
@@ -104,7 +102,7 @@ async def _lease(credential: Credential, provider: Provider, dialect: Dialect) -
 def model_in_path(target: Target) -> str:
     """A pattern lets the caller name the model, and no name may lead to another route."""
     model = target.model
-    if not model.strip(".") or len(model) > LONGEST_MODEL_ID:
+    if not model.strip("."):
         raise Failure.of(MESSAGES, 400, "model: this cannot be the id of a model.")
     return quote(model, safe=":@")
 

@@ -13,6 +13,7 @@ from workers.transports.failure import Failure
 from workers.transports.http import HttpResponse
 
 _OWN_OVERFLOW = re.compile(r"Input is too long|Prompt is too long")  # Anthropic's begins with a small letter.
+_THROTTLED = ("429", "RateLimitReached")  # Azure's codes.
 _REQUEST_IDS = ("x-amzn-requestid", "apim-request-id")
 
 
@@ -27,10 +28,11 @@ class CloudResponse(HttpResponse):
         body = await self.whole()
         error = parsed(body)
         if _is_in_dialect(error, self._dialect):
-            return Failure(self.status, body, self.headers)
+            return Failure(self.status, wire.dumps(error) if body.lstrip().startswith(b"[") else body, self.headers)
         refusal = self._refusal(error, self.status)
         worded = error_body(self._dialect, refusal.status, refusal.message, refusal.code)
-        worded["error"] = _inner(error) | worded["error"]  # Azure says there what its content filter found.
+        if self._dialect is not MESSAGES:  # Azure says there what its content filter found.
+            worded["error"] |= {key: value for key, value in _inner(error).items() if not worded["error"].get(key)}
         return Failure(refusal.status, wire.dumps(worded), self.headers)
 
     async def events(self, opaque: re.Pattern[bytes] | None) -> AsyncIterator[list[sse.Event]]:
@@ -54,8 +56,9 @@ class CloudResponse(HttpResponse):
         failed = ReplyFailed(error, status)
         if _OWN_OVERFLOW.match(failed.message):
             return failed.worded_for(self._dialect)
-        is_throttled = failed.status == 429 and failed.code != "insufficient_quota"
-        return Refusal(failed.status, failed.message, code="rate_limit_exceeded" if is_throttled else failed.code)
+        if failed.code in _THROTTLED or (failed.status == 429 and not failed.code):
+            return Refusal(429, failed.message, code="rate_limit_exceeded")
+        return Refusal(failed.status, failed.message, code=failed.code)
 
 
 def parsed(body: bytes) -> object:
@@ -75,4 +78,5 @@ def _inner(error: object) -> wire.Json:
 def _is_in_dialect(error: object, dialect: Dialect) -> bool:
     inner = _inner(error)
     is_framed = dialect is not MESSAGES or (isinstance(error, dict) and error.get("type") == "error")
-    return is_framed and bool(inner.get("type")) and not _OWN_OVERFLOW.match(str(inner.get("message")))
+    has_own_words = inner.get("code") in _THROTTLED or _OWN_OVERFLOW.match(str(inner.get("message")))
+    return is_framed and bool(inner.get("type")) and not has_own_words
