@@ -2,7 +2,7 @@
 FROM python:3.13-slim AS build
 COPY . /source
 RUN python -m venv /opt/kedge \
-    && /opt/kedge/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres]"
+    && /opt/kedge/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[aws,azure,gcp,postgres]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home kedge

@@ -287,6 +287,7 @@ _ONLY_AT_ANTHROPIC = ["container", "diagnostics", "inference_geo", "mcp_servers"
 # Bedrock and Vertex run Claude themselves. Foundry passes more on to Anthropic.
 _PARTNER = _CLAUDE | {
     "auth": "bearer",
+    "defers_tools": False,  # Only under the beta for tool search.
     "beta_fields": _BETA_FIELDS,
     "renamed_betas": {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"},
 }

@@ -56,6 +56,8 @@ class ChatMender(Mender):
         choices = payload.get("choices") or []
         if "choices" not in payload and not payload.get("usage"):
             return []  # A server's own ping, on which the SDKs would fail.
+        if self._expected.is_translated and not choices and not payload.get("usage"):
+            return []  # Azure opens every reply with the same one, which cannot name the translation.
         self._set(payload, "choices", choices)
         if choices and not self._head:
             self._head = {name: payload[name] for name in ("id", "object", "created", "model") if name in payload}
