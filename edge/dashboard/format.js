@@ -18,7 +18,7 @@ const dated = new Intl.DateTimeFormat(LOCALE, { ...DAY, year: "numeric" });
 // A sum too small for its format gets more places, so that it never reads as 0.
 const orFiner = (format, least) => (value) => (value && Math.abs(value) < least ? twoDigits : format)(value);
 
-export const dollars = orFiner(cents, 0.095);
+export const dollars = orFiner(cents, 0.02);
 export const roundDollars = (value) => (Number.isInteger(value) ? `$${compact(value)}` : dollars(value));
 export const count = formatter({});
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
