@@ -36,7 +36,7 @@ class Relay:
         if head and not _opens_stream(head):
             return await self._respond_whole(head, await self._whole(head))
         if head and head.last:  # The whole stream is here, and can go in one write.
-            return web.Response(headers=head.headers | STREAM_HEADERS, body=head.data)
+            return await self._at_once(web.Response(headers=head.headers | STREAM_HEADERS, body=head.data))
         response = web.StreamResponse(headers=(head.headers if head else {}) | STREAM_HEADERS)
         with contextlib.suppress(ConnectionError):
             await response.prepare(self._request)
@@ -45,12 +45,19 @@ class Relay:
 
     async def _respond_whole(self, head: Frame, body: bytes) -> web.StreamResponse:
         if len(body) <= WINDOW_BYTES:
-            return web.Response(status=head.status, headers=head.headers, body=body)
+            return await self._at_once(web.Response(status=head.status, headers=head.headers, body=body))
         response = web.StreamResponse(status=head.status, headers=head.headers)
         response.content_length = len(body)
         with contextlib.suppress(ConnectionError):
             await response.prepare(self._request)
             await self._write(response, body, last=True)
+        return response
+
+    async def _at_once(self, response: web.Response) -> web.Response:
+        """The client need not wait while the call is counted and logged."""
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(self._request)
+            await response.write_eof()
         return response
 
     async def _next(self) -> Frame | None:

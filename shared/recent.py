@@ -2,9 +2,20 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from functools import lru_cache
+from typing import Generic, TypeVar, cast
 
 Value = TypeVar("Value", bound=Hashable)
+
+
+def one_copy(value: Value) -> Value:
+    """An equal value that was lately given, or else this one. What `sys.intern` keeps, Python 3.12 never frees."""
+    return cast(Value, _first(value))
+
+
+@lru_cache(32)
+def _first(value: Hashable) -> Hashable:
+    return value
 
 
 class Recent(Generic[Value]):

@@ -18,7 +18,8 @@ SCAN_SPEED = 16  # How much faster a body is searched than parsed.
 
 # What the digests take, as measured on real sessions.
 BYTES_PER_TURN = 900
-BYTES_PER_BLOCK = 600
+BYTES_PER_BLOCK = 700
+BODY_SHARE = 3  # Edited and translated turns are kept as text, so this part of a body counts if that is more.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +44,8 @@ class Histories:
         if earlier and len(unchanged.turns) >= len(earlier.parsed.request.turns) - RESTLESS_TURNS:
             self._recent.drop(earlier)
         bare = replace(history.request, loan=None)
-        self._recent.add(_Digests(replace(parsed, request=bare), history.sent_as(bare)), names, _size(history))
+        digests = _Digests(replace(parsed, request=bare), history.sent_as(bare))
+        self._recent.add(digests, names, max(_size(history), len(body) // BODY_SHARE))
         return history
 
     def _parse(
@@ -62,14 +64,14 @@ class Histories:
 
 
 def _names(envelope: Envelope, body: bytes) -> list[bytes]:
-    """Digests of ever longer beginnings of the turns. A conversation's next call has most of the same."""
+    """Digests of samples from ever longer beginnings of the turns. A conversation's next call has most of the same."""
     dialect = envelope.dialect
     listed = memoryview(body)[turns_start(dialect, body) :]
     running = xxhash.xxh3_128(f"{envelope.tenant}:{dialect.name}:".encode())
     names = []
     done = 0
     while (end := max(SHORTEST_NAMED, done + done // 3)) <= len(listed):
-        running.update(listed[done:end])
+        running.update(listed[max(done, end - SHORTEST_NAMED) : end])
         names.append(running.digest())
         done = end
     return names

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, cast
 from xxhash import xxh3_64_hexdigest
 
 from shared import wire
+from shared.recent import one_copy
 from workers.pipeline.edits.compress.source import Source, is_error, is_scripted
 from workers.pipeline.edits.texts import texts_of
-from workers.pipeline.history.blocks import Block, call_id
+from workers.pipeline.history.blocks import Block
 from workers.pipeline.history.chain import History
 
 LISTED_NEEDS = 12
-_FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "hashes")  # What is asked of every source.
+# What is asked of every source.
+_FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "marks", "noted_marks")
 
 
 class Recalled:
@@ -143,8 +145,8 @@ def _call(block: Block) -> Source:
             given = wire.loads(arguments)
         except (ValueError, RecursionError):
             given = arguments
-    tool = str(inner.get("name") or call.get("type"))
-    return Source("input", call_id(call), tool, given, (), is_scripted=is_scripted(call))
+    tool = one_copy(str(inner.get("name") or call.get("type")))
+    return Source("input", block.call_id, tool, given, (), is_scripted=is_scripted(call))
 
 
 def _result(block: Block, call: Recalled | None, entry: bytes) -> Source:

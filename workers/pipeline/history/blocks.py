@@ -1,6 +1,5 @@
 """The blocks of one turn, tool list or system prompt, in any dialect: the unit of identity and of caching."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from xxhash import xxh3_128_digest as digest
 from shared import wire
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
+from shared.recent import one_copy
 from shared.wire import Json
 from workers.pipeline.history.request import Part
 
@@ -87,7 +87,7 @@ def read_turn(part: Part, dialect: Dialect) -> Turn:
         if dialect.has_items and "id" in turn:
             return _item("item_reference", part)
         raise Refusal(400, "role must be a string.")
-    role = sys.intern(role)
+    role = one_copy(role)
     if role == "tool":
         as_list(turn.get("content"))
         return _turn(role, [_whole("result", role, part)])
@@ -193,7 +193,8 @@ def _block(kind: Kind, role: str, part: Part, index: int | None) -> Block:
     empty = value.get("type") in TEXT_TYPES and not str(value.get("text") or "").strip()
     has_place = index is not None or (kind == "result" and bool(value.get(result_field(value))))
     markable = has_place and kind != "call" and not empty and value.get("type") not in UNMARKABLE_TYPES
-    return Block(kind, role, part, digest(text), tokens, index, markable, tuple(_markers(value)), 1, call_id(value))
+    call = "" if kind == "content" else one_copy(call_id(value))
+    return Block(kind, role, part, digest(text), tokens, index, markable, tuple(_markers(value)), 1, call)
 
 
 def _tool(index: int, tool: Json) -> Block:

@@ -1,5 +1,6 @@
 """A request's shape, and its history as a hash chain over its blocks."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from copy import copy
 from itertools import compress, count
@@ -69,7 +70,7 @@ class History:
         self.blocks: list[Block] = []
         self.starts = [len(system.blocks)]  # Of each turn among the blocks, and then the end of the last.
         self.chain: list[bytes] = []  # For each block, the digest of the history up to and including it.
-        self.weights = [0]  # Estimated tokens before each block, and then of all, without the tools.
+        self.weights = array("q", [0])  # Estimated tokens before each block, and then of all, without the tools.
         self.results: list[int] = []  # Blocks that are tool results.
         self.answers: list[int] = []  # Blocks that end an answer after which the user speaks.
         self.marked: list[int] = []  # Turns that mention a cache marker.

@@ -3,9 +3,12 @@
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any, TypeVar, TypeVarTuple
 
 from shared import wire
+from shared.recent import one_copy
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -59,7 +62,7 @@ class Part:
         try:
             result: Result = self._derived[key]
         except KeyError:
-            result = self._derived[key] = work(self, *arguments)
+            result = self._derived[one_copy(key)] = work(self, *arguments)
         return result
 
     def shrink(self) -> None:
@@ -116,20 +119,34 @@ class _Inner(Part):
 
 
 class Loan:
-    """Gives turns their text until it is ended or dropped. The newest body serves, so that older ones are freed."""
+    """Gives turns their text until it is ended or dropped."""
 
     def __init__(self, turns: Sequence[Borrowed], body: memoryview) -> None:
         self._turns = turns
+        self._body = body
         with _LENDING:
             for turn in turns:
                 turn._loans += 1
                 turn._body = body
+
+    def spliced(self, turns: Sequence[Part]) -> list[bytes | memoryview] | None:
+        """The lent text, with these turns in the place of its own. None unless there is one for each."""
+        lent = self._turns
+        if not lent or len(turns) != len(lent):
+            return None
+        pieces: list[bytes | memoryview] = []
+        done = lent[0]._start
+        for index in compress(count(), map(is_not, turns, lent)):
+            pieces += (self._body[done : lent[index]._start], turns[index].view())
+            done = lent[index].end
+        return [*pieces, self._body[done : lent[-1].end]]
 
     def end(self, sparing: Iterable[int] = ()) -> None:
         """The turns that are spared get a copy of their text."""
         with _LENDING:
             turns = self._turns
             self._turns = ()
+            self._body = memoryview(b"")
             for index in sparing if turns else ():
                 turns[index]._raw = turns[index].raw
             for turn in turns:

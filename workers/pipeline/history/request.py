@@ -49,10 +49,14 @@ class Request:
         for name, part in self.fields.items():
             pieces += (b",", wire.dumps(name), b":")
             if part is TURNS:
-                # One join for the whole body, so that it is copied once.
-                listed: list[bytes | memoryview] = [b","] * (2 * len(self.turns))
-                listed[::2] = [turn.view() for turn in self.turns]
-                pieces += (b"[", *listed[:-1], b"]")
+                pieces += (b"[", *self._listed(), b"]")
             else:
                 pieces.append(part.raw)
-        return b"".join([b"{", *pieces[1:], b"}"])
+        return b"".join([b"{", *pieces[1:], b"}"])  # One join, so that the body is copied once.
+
+    def _listed(self) -> list[bytes | memoryview]:
+        if self.loan and (spliced := self.loan.spliced(self.turns)):
+            return spliced
+        listed: list[bytes | memoryview] = [b","] * (2 * len(self.turns))
+        listed[::2] = [turn.view() for turn in self.turns]
+        return listed[:-1]

@@ -1,15 +1,19 @@
 """Replace lines that the model has already seen with a note of where."""
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from .notes import TABLE, excerpt, pays
-from .passages import Passage, Places, add_places, find_places, line_key, line_keys, passages
+from .passages import Passage, Places, add_places, find_places, line_key, line_keys, marks, passages
 from .source import Source
 
 MAX_HISTORY = 2_000_000  # In Source.size, newest first: a worker that is new to a conversation indexes it at once.
 MAX_SOURCES = 16
+MIN_SHARED = 50  # Characters in the keys that a source shares. For fewer, a note almost never pays.
 MAX_PLACES = 4  # Of one line in one source.
 MIN_SAVING = 10  # Tokens. Less is not worth sending the reader elsewhere.
 COUNTABLE = 6  # Lines. A note quotes the end of a longer run too.
@@ -28,13 +32,12 @@ def dedupe(
 ) -> tuple[tuple[str, ...], tuple[Source, ...]]:
     """The texts with notes, and the sources that those need. With `within`, a text's own lines count as seen."""
     own, earlier = _up_to_call(call_id, earlier)
-    split = [text.split("\n") for text in texts]
-    keys = set().union(*map(line_keys, split))
-    related = {source: find_places(source.parts, source.hashes, keys) for source in _related(keys, earlier)}
+    keys = line_keys(texts)
+    related = {source: find_places(source.parts, keys) for source in _related(keys, earlier)}
     if not related and not within:
         return tuple(texts), ()
     trail = cache(partial(_trail, own=own, earlier=earlier))
-    writers = [Writer(lines, related, lambda source: _name(trail(source), own), within) for lines in split]
+    writers = [Writer(text.split("\n"), related, lambda source: _name(trail(source), own), within) for text in texts]
     shrunk = tuple(writer.write() for writer in writers)
     needs = (need for source in related if any(source in w.needs for w in writers) for need in trail(source))
     return shrunk, tuple(dict.fromkeys(needs))
@@ -129,23 +132,41 @@ def _up_to_call(call_id: str, earlier: Sequence[Source]) -> tuple[Source | None,
     return None, earlier
 
 
-def _related(keys: set[int], earlier: Sequence[Source]) -> list[Source]:
-    """The sources that have the most of these lines, of equals the newest, if each adds one."""
-    budget = MAX_HISTORY
-    found = []
-    for source in reversed(earlier if keys else ()):
-        if source.tool and source.size <= budget:
-            budget -= source.size
-            if not keys.isdisjoint(source.hashes):
-                found.append(source)
-    shared = {source: keys.intersection(source.hashes) for source in found}
-    lacking = set(keys)
+def _related(keys: set[str], earlier: Sequence[Source]) -> list[Source]:
+    """The sources that seem to have the most of these lines, of equals the newest, if each adds one."""
+    lengths = dict(sorted(zip(marks(keys), map(len, keys), strict=True)))
+    shared = _holders(lengths, _searchable(earlier)) if keys else {}
+    lacking = set(lengths)
     chosen = []
-    for source in sorted(found, key=lambda source: -len(shared[source])):
-        if not lacking.isdisjoint(shared[source]):
+    for source in sorted(shared, key=lambda source: -len(shared[source])):
+        if not lacking.isdisjoint(shared[source]) and sum(map(lengths.__getitem__, shared[source])) >= MIN_SHARED:
             lacking -= shared[source]
             chosen.append(source)
     return chosen[:MAX_SOURCES]
+
+
+def _searchable(earlier: Sequence[Source]) -> list[Source]:
+    """Newest first."""
+    budget = MAX_HISTORY
+    sources = []
+    for source in reversed(earlier):
+        if source.tool and source.size <= budget:
+            budget -= source.size
+            sources.append(source)
+    return sources
+
+
+def _holders(wanted: Iterable[str], sources: list[Source]) -> dict[Source, set[str]]:
+    """Which of these marks each source has, in the sources' order."""
+    each = [source.marks for source in sources]
+    ends = list(accumulate(map(len, each)))
+    joined = "".join(each)
+    found = defaultdict(set)
+    for mark in wanted:
+        at = -1
+        while (at := joined.find(mark, at + 1)) >= 0:
+            found[bisect(ends, at)].add(mark)
+    return {sources[number]: found[number] for number in sorted(found)}
 
 
 def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> list[Source]:

@@ -7,7 +7,6 @@ from itertools import islice
 
 from shared.wire import Json
 
-from .notes import NOTE
 from .shell import only_reports, script_only_reports
 from .source import Source
 
@@ -67,13 +66,14 @@ def _may_open_a_file(tool: str, fields: Json) -> bool:
 def is_asked_again(result: Source, earlier: Sequence[Source]) -> bool:
     """Whether the model has come back, by any tool, for text that it was just given a note for."""
     results = [source for source in earlier if source.kind == "result"]
+    noted = [source for source in results if source.noted_marks is not None and source.label == result.label]
     alike = (source for source in reversed(results) if source.tool == result.tool and source.label == result.label)
-    same_call = list(islice((source for source in alike if source.input == result.input), 1))
+    same_call = list(islice((source for source in alike if source.input == result.input), 1)) if noted else []
     return any(_withheld(source, result) for source in results[-RECENT_RESULTS:] + same_call)
 
 
 def _withheld(source: Source, result: Source) -> bool:
-    if not source.original or not any(map(NOTE.search, source.texts)):
+    if source.noted_marks is None or not set(result.marks).issubset(source.noted_marks):
         return False
     if source.original == result.texts:
         return True

@@ -1,16 +1,17 @@
 """A text's lines apart from their numbers, so that they can be recognised under other numbers."""
 
 import re
-from array import array
-from bisect import bisect
+import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from itertools import accumulate, compress, count, pairwise, repeat
+from itertools import compress, count, pairwise, repeat
+from zlib import crc32
 
 _GUTTER = re.compile(r"( {0,12}[0-9]{1,9})([\t→:|-])")
 _MARGIN = " \t+-0123456789→:|"
 MIN_KEY = 8  # A shorter line is too common to start a match.
+_CHARACTERS = sys.maxunicode + 1
 
 
 def line_key(line: str) -> str:
@@ -18,12 +19,13 @@ def line_key(line: str) -> str:
     return line.lstrip(_MARGIN)
 
 
-def line_keys(lines: list[str]) -> set[int]:
-    return {hash(key) for line in lines if len(key := line.lstrip(_MARGIN)) >= MIN_KEY}
+def line_keys(texts: Iterable[str]) -> set[str]:
+    return {key for text in texts for line in text.split("\n") if len(key := line.lstrip(_MARGIN)) >= MIN_KEY}
 
 
-def line_hashes(lines: Iterable[str]) -> Sequence[int]:
-    return array("q", map(hash, map(str.lstrip, lines, repeat(_MARGIN))))
+def marks(keys: Iterable[str]) -> str:
+    """A hash of each key as one character, since a string is small and quick to search. Two keys may share a mark."""
+    return "".join([chr(crc32(key.encode("utf-8", "replace")) % _CHARACTERS) for key in keys])
 
 
 @dataclass(eq=False)
@@ -46,15 +48,14 @@ def add_places(places: Places, passage: Passage, start: int = 0) -> None:
             places.setdefault(key, []).append((passage, index))
 
 
-def find_places(parts: Iterable[tuple[str, str]], hashes: Sequence[int], keys: set[int]) -> Places:
-    """Where these keys are in a source's texts, whose lines have these hashes."""
-    found = [passage for part, text in parts for passage in passages(text.split("\n"), part)]
-    starts = list(accumulate((len(passage.bodies) for passage in found), initial=0))
+def find_places(parts: Iterable[tuple[str, str]], wanted: Container[str]) -> Places:
+    """Where the lines with these keys are in a source's texts."""
     places: Places = {}
-    for line in compress(count(), map(keys.__contains__, hashes)):
-        number = bisect(starts, line) - 1
-        index = line - starts[number]
-        places.setdefault(line_key(found[number].bodies[index]), []).append((found[number], index))
+    for part, text in parts:
+        for passage in passages(text.split("\n"), part):
+            keys = list(map(str.lstrip, passage.bodies, repeat(_MARGIN)))
+            for index in compress(count(), map(wanted.__contains__, keys)):
+                places.setdefault(keys[index], []).append((passage, index))
     return places
 
 

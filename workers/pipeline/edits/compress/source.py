@@ -1,15 +1,16 @@
 """Text that the model has been sent: how a note names it, and its lines apart from their numbers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from shared import wire
+from shared.recent import one_copy
 
-from .notes import excerpt
-from .passages import line_hashes, line_keys
+from .notes import NOTE, excerpt
+from .passages import line_keys, marks
 
 _PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path")
 _CD = re.compile(r"^cd \S+ && ")
@@ -45,7 +46,7 @@ class Source:
             subject = "/".join(path.split("/")[-2:])
         else:
             subject = _CD.sub("", self.command) or (wire.dumps_text(self.input) if self.input else "")
-        return f"{self.tool} `{excerpt(subject, 28, 14)}`" if subject else self.tool
+        return one_copy(f"{self.tool} `{excerpt(subject, 28, 14)}`") if subject else self.tool
 
     @cached_property
     def parts(self) -> list[tuple[str, str]]:
@@ -60,17 +61,22 @@ class Source:
         return sum(len(text) + 25 * (1 + max(text.count("\n"), text.count("\r"))) for _, text in self.parts)
 
     @cached_property
-    def keys(self) -> frozenset[int]:
-        return frozenset().union(*(line_keys(text.split("\n")) for _, text in self.parts))
+    def keys(self) -> set[str]:
+        return line_keys(text for _, text in self.parts)
 
     @cached_property
-    def hashes(self) -> Sequence[int]:
-        """Of each line's key, in order. They say where a line is without the text."""
-        return line_hashes(line for _, text in self.parts for line in text.split("\n"))
+    def marks(self) -> str:
+        """Of `keys`. They say which lines it has, without the text."""
+        return marks(self.keys)
 
     @cached_property
-    def original_keys(self) -> frozenset[int]:
-        return frozenset().union(*(line_keys(text.split("\n")) for text in self.original))
+    def noted_marks(self) -> str | None:
+        """Those of the original, if notes stand for some of it."""
+        return marks(self.original_keys) if self.original and any(map(NOTE.search, self.texts)) else None
+
+    @cached_property
+    def original_keys(self) -> set[str]:
+        return line_keys(self.original)
 
 
 def is_error(result: wire.Json) -> bool:
