@@ -6,6 +6,7 @@ x-role: &role
   pull_policy: never
   environment:
     KEDGE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379
+    KEDGE_DATABASE_URL: ${KEDGE_DATABASE_URL:-sqlite:////var/lib/kedge/usage.sqlite} # Only the aggregator opens it.
     KEDGE_SECRET: ${KEDGE_SECRET:?set it in .env}
   configs:
     - source: kedge
@@ -20,6 +21,7 @@ x-role: &role
   restart: unless-stopped
   stop_grace_period: 620s # Longer than limits.drain_seconds.
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -41,6 +43,8 @@ services:
   aggregator:
     <<: *role
     command: [aggregator, --port, "8484"]
+    volumes:
+      - usage:/var/lib/kedge
 
   redis:
     image: redis:7.4
@@ -66,3 +70,4 @@ configs:
 
 volumes:
   redis:
+  usage:

@@ -19,6 +19,8 @@ spec:
           args: [edge, --port, "8484"]
           envFrom:
             - secretRef: {name: kedge}
+          env:
+            - {name: KEDGE_DATA_DIR, value: /var/lib/kedge} # Never opened. It says that the aggregator has a database.
           ports:
             - {name: http, containerPort: 8484}
           startupProbe:

@@ -1,4 +1,4 @@
-# Leave this file out if KEDGE_REDIS_URL names a Redis that you already run.
+# Leave this file out if KEDGE_REDIS_URL names a Redis that you already run, or if you use sentinel/redis.yaml.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

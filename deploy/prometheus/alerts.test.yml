@@ -47,6 +47,8 @@ tests:
       - {series: 'up{job="kedge"}', values: 1x40}
       - {series: kedge_calls_in_flight, values: 300x40}
       - {series: kedge_usage_backlog, values: 10x20 5000x20}
+      - {series: kedge_usage_database_backlog, values: 10x20 5000x20}
+      - {series: kedge_reaped_attempts_total, values: 0x30 4x10}
       - {series: kedge_queue_depth, values: 3x20 500x20}
       - {series: 'kedge_requests_total{status="200"}', values: 0+1000x40}
       - {series: 'kedge_requests_total{status="429"}', values: 0+500x40}
@@ -73,5 +75,7 @@ tests:
           - {labels: '{alertname="KedgeQueueSlow"}', value: 1}
           - {labels: '{alertname="KedgeRepliesBreak"}', value: 1}
           - {labels: '{alertname="KedgeThinkingDropped"}', value: 1}
+          - {labels: '{alertname="KedgeUsageDatabaseLags"}', value: 1}
+          - {labels: '{alertname="KedgeUsageEstimated"}', value: 1}
           - {labels: '{alertname="KedgeUsageLags"}', value: 1}
           - {labels: '{alertname="KedgeWorkersDie"}', value: 1}

@@ -68,6 +68,12 @@ groups:
         annotations:
           summary: Calls are queued again because their workers vanish. Look for restarts and memory limits.
 
+      - alert: KedgeUsageEstimated
+        expr: sum(increase(kedge_reaped_attempts_total[10m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A worker died in the middle of calls, whose usage is now an estimate.
+
       - alert: KedgeUsageLags
         expr: max(kedge_usage_backlog) > 1000 or absent(kedge_usage_backlog) and on () max(up{job="kedge"}) == 1
         for: 5m
