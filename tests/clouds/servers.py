@@ -206,10 +206,13 @@ class Vertex(Cloud):
         super().__init__()
         self.tokens = []
         self.grant_error = None
+        self.is_down = False
 
     async def _serve(self, request):
         if request.path != "/token":
             return await super()._serve(request)
+        if self.is_down:
+            request.transport.close()
         if self.grant_error:
             return web.json_response({"error": "invalid_grant", "error_description": self.grant_error}, status=400)
         self.tokens.append(f"google-{len(self.tokens)}")

@@ -1,6 +1,7 @@
 """The config of a cloud: its address, its prices, and what `kedge check` says of it."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import time
@@ -13,7 +14,8 @@ from shared.config import clouds as cloud_facts
 from shared.config.settings import Config
 from shared.dialects import MESSAGES
 from shared.queue.protocol import Envelope
-from tests.clouds.conftest import MODELS
+from tests.clouds.conftest import MODELS, ask
+from tests.commands.test_replay import request
 from tests.operate.test_cli import kedge, refusal
 from workers.pipeline.history.request import Request
 from workers.targets.catalog import Catalog
@@ -133,6 +135,30 @@ async def test_check_passes_once_each_cloud_gives_a_credential(clouds, home):
 
     assert result.stdout.startswith("No fault found.") and clouds.vertex.tokens
     assert not any(cloud.seen or cloud.refused for cloud in clouds.values())
+
+
+async def test_a_token_service_that_is_down_stops_no_worker_and_gives_a_503(bench, clouds, home):
+    clouds.vertex.is_down = True
+    bench.worker(clouds.config("vertex"))
+
+    checked = await asyncio.to_thread(kedge, "check", "--config", written(home, clouds.config("vertex")))
+    answer = await bench.post(ask())
+
+    assert checked.exit_code == 0 and "providers.vertex cannot be checked" in checked.stderr
+    assert (answer.status, answer.json["error"]["type"]) == (503, "api_error")
+
+
+@pytest.mark.parametrize("name", MODELS)
+async def test_a_replay_simulates_a_cloud_and_leaves_it_alone(clouds, home, name):
+    calls = home / "calls.jsonl"
+    calls.write_text("".join(json.dumps(request(turns, "m")) + "\n" for turns in (1, 2, 3)))
+    config = written(home, clouds.config(name))
+
+    result = await asyncio.to_thread(kedge, "replay", calls, "--quick", "--json", "--config", config)
+
+    bill = json.loads(result.stdout[result.stdout.index("{\n") :])["bills"]["with"]  # Log lines come first here.
+    assert bill["cache_read"] > 0 and bill["cost_usd"] > 0
+    assert not (clouds[name].seen or clouds[name].refused or clouds.vertex.tokens or (home / "entra.log").exists())
 
 
 @pytest.mark.parametrize("command", [["check"], ["worker", "--redis", "unix:///nowhere"]])
