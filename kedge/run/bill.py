@@ -15,6 +15,7 @@ from shared.usage.totals import Row
 
 POLL_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 3
+QUEUES = 2  # A record waits for the aggregator and then for the database, and its age starts again between.
 
 
 class Bill:
@@ -35,7 +36,8 @@ class Bill:
             return f"Kedge cannot say what the session cost. {fault.message}"
 
     def _text(self) -> str:
-        late = "" if self._catches_up() else " The gateway is still counting, so the last calls may be missing."
+        is_whole = all(self._catches_up() for _ in range(QUEUES))
+        late = "" if is_whole else " The gateway is still counting, so the last calls may be missing."
         total = self._summary(self._tagged)["total"]
         if total["requests"]:
             [where] = map("=".join, self._tagged.items())
@@ -53,7 +55,7 @@ class Bill:
         )
 
     def _catches_up(self) -> bool:
-        """Waits for every record from before now. A summary's figures are older than its lag, so they are no use."""
+        """Waits until all that is in a queue now has left it."""
         ended = time.monotonic()
         while time.monotonic() < ended + LONGEST_WAIT_SECONDS:
             time.sleep(POLL_SECONDS)

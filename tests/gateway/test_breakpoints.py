@@ -143,14 +143,18 @@ async def test_openai_explicit_caching_finds_a_far_write_and_meters_its_writes(b
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses"])
-async def test_a_developer_message_at_the_end_is_written_for_openai_too(bench, dialect):
+async def test_a_developer_message_at_the_end_is_written_and_read_on_openai_too(bench, dialect):
     bench.openai.model = Model("explicit")
     body = Talk(dialect, "gpt-5.6").body()
-    body["messages" if dialect == "chat" else "input"].append({"role": "developer", "content": words("notes", 500)})
+    turns = body["messages" if dialect == "chat" else "input"]
+    turns.append({"role": "developer", "content": words("notes", 500)})
+    await bench.send(body, dialect)
+    turns += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Go on."}]
 
     await bench.send(body, dialect)
 
-    assert bench.openai.calls[0].bill.fresh == 0
+    first, second = (call.bill for call in bench.openai.calls)
+    assert second.read == first.total
 
 
 async def test_an_openai_one_off_does_not_pay_to_write_its_question(bench):

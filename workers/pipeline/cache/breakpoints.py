@@ -107,9 +107,13 @@ def _place_beside_implicit(history: History, spec: MarkerSpec) -> Placed:
 
 
 def _implicit_place(history: History) -> int:
-    """OpenAI does not write a developer message that follows the user's, as Claude Code's often does."""
+    """Unmarked, a developer message after the user's is neither written nor looked for. Claude Code ends in one."""
     places = reversed(range(history.head, len(history.blocks)))
-    return next((at for at in places if history.blocks[at].role not in SYSTEM_ROLES), len(history.blocks) - 1)
+    return next((at for at in places if not _is_system(history, at)), len(history.blocks) - 1)
+
+
+def _is_system(history: History, at: int) -> bool:
+    return history.blocks[at].role in SYSTEM_ROLES
 
 
 def _first_new(candidates: Iterator[int], taken: dict[int, list[bool]], room: int) -> list[int]:
@@ -154,6 +158,8 @@ def _candidates(history: History, spec: MarkerSpec) -> Iterator[int]:
 
 
 def _looks_back_to(previous: int, history: History, spec: MarkerSpec) -> bool:
+    if spec.style == "prompt_cache_breakpoint" and previous >= history.head and _is_system(history, previous):
+        return False
     positions = sum(block.positions for block in history.blocks[previous + 1 : spec.through])
     return positions < LOOKBACK - 1 and not _needs_exact_marker(history, spec)
 
