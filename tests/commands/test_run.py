@@ -37,13 +37,12 @@ for turn in range(2):
 sys.exit(7)
 """
 COUNTS_INTERRUPTS = """
-import signal, sys, time
+import os, signal, sys, time
+os.setpgid(0, 0)  # Out of the terminal's reach, since two signals that come together count as one.
 seen = []
 signal.signal(signal.SIGINT, lambda *_: seen.append(1))
 print("ready", flush=True)
-while not seen:
-    time.sleep(0.01)
-time.sleep(0.5)
+time.sleep(1)
 sys.exit(len(seen))
 """
 
@@ -167,14 +166,14 @@ async def test_a_signal_reaches_the_agent_and_its_death_is_the_commands(tmp_path
     assert said.startswith("Kedge")
 
 
-async def test_ctrl_c_reaches_the_agent_once(tmp_path, fleet):
+async def test_ctrl_c_is_left_to_the_terminal_and_does_not_end_the_run(tmp_path, fleet):
     keyboard, terminal = pty.openpty()
     own_terminal = {"stdin": terminal, "preexec_fn": lambda: os.login_tty(os.dup(0))}
     command = [*KEDGE, "run", "--url", fleet.url, sys.executable, "-c", COUNTS_INTERRUPTS]
     with subprocess.Popen(command, env=clean_environment(tmp_path), **own_terminal) as run:
         assert b"ready" in await asyncio.to_thread(os.read, keyboard, 99)
         os.write(keyboard, b"\x03")
-        assert await asyncio.to_thread(run.wait, 60) == 1
+        assert await asyncio.to_thread(run.wait, 60) == 0
 
 
 @pytest.mark.parametrize(
