@@ -9,12 +9,14 @@ import pytest
 import redis
 from hypothesis import HealthCheck, settings
 
-from tests.fleet import REDIS_SERVER, SIMULATED, Fleet, lone_redis
+from tests.fleet import NO_METADATA, REDIS_SERVER, SIMULATED, Fleet, lone_redis
 
 # A client or a role that found one of these could reach a real provider, with a real key.
-OUTSIDE = re.compile(r"^(ANTHROPIC|OPENAI|KEDGE)_|_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)$|^(PORT|REDIS_URL)$", re.I)
+VENDORS = "ANTHROPIC|OPENAI|KEDGE|OTEL|AWS|BOTO|GOOGLE|GCE|CLOUDSDK|AZURE|IDENTITY|MSI"
+OUTSIDE = re.compile(rf"^({VENDORS})_|_(API_KEY|AUTH_TOKEN|BASE_URL|PROXY)$|^(PORT|REDIS_URL)$", re.I)
 for name in list(filter(OUTSIDE.search, os.environ)):
     del os.environ[name]
+os.environ |= NO_METADATA
 
 gc.set_threshold(20_000, 10, 100)  # Or collections walk the SDKs' thousands of classes again and again.
 

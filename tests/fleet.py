@@ -27,6 +27,12 @@ from kedge.up import is_ready
 ROOT = Path(__file__).parent.parent
 REDIS_SERVER = installed_server()
 START_SECONDS = 60
+# Or a cloud's library that finds no credential asks the machine's metadata server for one.
+NO_METADATA = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
+}
 SIMULATED = """
 [providers.anthropic]
 base_url = "PROVIDER"
@@ -51,7 +57,7 @@ def free_port():
 
 def clean_environment(home, **variables):
     """No key, base URL or proxy of this shell. Bytecode is cached, which halves the time that a role takes to start."""
-    return {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(ROOT)} | variables
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(ROOT)} | NO_METADATA | variables
 
 
 def wait_for(condition, seconds=START_SECONDS):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 from functools import cache
 
 import pytest
@@ -12,13 +11,6 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.clouds.servers import AWS_SECRET, REGION, Azure, Bedrock, Foundry, Vertex
 from tests.gateway.conftest import bench  # noqa: F401
-
-NO_METADATA = {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "NO_GCE_CHECK": "true",
-    "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
-}
-os.environ |= NO_METADATA  # google-auth reads its variable on import.
 
 # Stands in for the Azure CLI, so that Entra's library needs no network. A token names its resource and its number.
 AZ = """#!/bin/sh
@@ -38,9 +30,6 @@ _PLACES = {"bedrock": f'region = "{REGION}"', "vertex": 'project = "team"\nregio
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """A machine on which nobody has signed in."""
-    for name in list(os.environ):
-        if re.match(r"AWS_|BOTO_|GOOGLE_|GCE_|CLOUDSDK_|AZURE_|IDENTITY_|MSI_", name) and name not in NO_METADATA:
-            monkeypatch.delenv(name)
     (tmp_path / "az").write_text("#!/bin/sh\necho \"Please run 'az login'\" >&2\nexit 1\n")
     (tmp_path / "az").chmod(0o755)
     monkeypatch.setenv("HOME", str(tmp_path))
