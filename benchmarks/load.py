@@ -100,9 +100,9 @@ def _step(draw, number):
     return json.dumps([{"role": "assistant", "content": [said, call]}, {"role": "user", "content": [result]}])[1:-1]
 
 
-def conversation(size, calls, question="Begin."):
+def conversation(size, calls, question="Begin.", agent=0):
     """The bodies of an agent's calls, from when its history has this many bytes. Size 0 gives 1 KB one-offs."""
-    draw = random.Random(size)
+    draw = random.Random(f"{size}/{agent}")
     body = {"model": "claude-sonnet-4-6", "max_tokens": 4096, "stream": True}
     if not size:
         for number in range(calls):

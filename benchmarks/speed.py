@@ -1,4 +1,4 @@
-"""Kedge's added time, throughput and memory: `python -m benchmarks.speed [overhead] [throughput] [streams]`.
+"""Kedge's added time, throughput and memory: `python -m benchmarks.speed [overhead] [agents] [throughput] [streams]`.
 
 One edge, one worker, the aggregator and a real Redis, with `dedupe` and keep-warm on, before an instant provider.
 """
@@ -19,6 +19,7 @@ from kedge.roles import allow_many_sockets
 from tests.fleet import Fleet, free_port
 
 SIZES = (0, 500_000, 1_000_000, 2_500_000, 5_000_000)
+AGENTS = 100
 
 
 def megabytes(fleet):
@@ -33,25 +34,37 @@ def spent(fleet, before, calls):
     return ", ".join(f"{role} {(now - before[role]) / calls:.2f}" for role, now in cpu_ms(fleet).items())
 
 
-async def overhead(fleet, session):
-    """One call at a time, to the provider, a bare relay and Kedge in turn."""
+async def compare(fleet, session, title, calls):
+    """One call at a time, to the provider, a bare relay and Kedge in turn. Each has its number in its conversation."""
     with server("relay", free_port(), fleet.provider_url) as relay:
         urls = {"direct": fleet.provider_url, "relay": relay, "kedge": fleet.url}
-        for size in SIZES:
-            times = {name: [] for name in urls}
-            first = []
-            before = cpu_ms(fleet)
-            for _ in range(3):
-                for number, body in enumerate(conversation(size, 41)):
-                    for name, url in urls.items():
-                        (times[name] if number or name != "kedge" else first).append(await call(session, url, body))
-            direct, bare, added = (statistics.median(times[name]) for name in urls)
-            print(
-                f"{size / 1e6 or 0.001:g} MB: adds p50 {added - direct:.1f} ms,",
-                f"p99 {statistics.quantiles(times['kedge'], n=100)[98] - direct:.1f} ms,",
-                f"{statistics.median(first) - direct:.0f} ms unseen; the relay adds {bare - direct:.1f} ms;",
-                f"{megabytes(fleet):.0f} MB; CPU ms a call: {spent(fleet, before, 123)}",
-            )
+        times = {name: [] for name in urls}
+        first = []
+        before = cpu_ms(fleet)
+        for number, body in calls:
+            for name, url in urls.items():
+                (times[name] if number or name != "kedge" else first).append(await call(session, url, body))
+    direct, bare, added = (statistics.median(times[name]) for name in urls)
+    print(
+        f"{title}: adds p50 {added - direct:.1f} ms,",
+        f"p99 {statistics.quantiles(times['kedge'], n=100)[98] - direct:.1f} ms,",
+        f"{statistics.median(first) - direct:.0f} ms unseen; the relay adds {bare - direct:.1f} ms;",
+        f"{megabytes(fleet):.0f} MB; CPU ms a call: {spent(fleet, before, len(times['direct']))}",
+    )
+
+
+async def overhead(fleet, session):
+    """One conversation at a time."""
+    for size in SIZES:
+        calls = (each for agent in range(3) for each in enumerate(conversation(size, 41, agent=agent)))
+        await compare(fleet, session, f"{size / 1e6 or 0.001:g} MB", calls)
+
+
+async def agents(fleet, session):
+    """A hundred conversations that share no turn, and take turns."""
+    talks = [conversation(500_000, 11, agent=agent) for agent in range(AGENTS)]
+    calls = ((number, body) for number, bodies in enumerate(zip(*talks, strict=True)) for body in bodies)
+    await compare(fleet, session, f"{AGENTS} agents at 0.5 MB", calls)
 
 
 async def throughput(fleet, session):
@@ -62,11 +75,11 @@ async def throughput(fleet, session):
             await call(session, fleet.url, body)
 
     for name, size, many, calls in (("1 KB", 0, 32, 200), ("0.5 MB", 500_000, 16, 41)):
-        agents = [list(conversation(size, calls)) for _ in range(many)]
-        await asyncio.gather(*(agent(bodies[:1]) for bodies in agents))
+        talks = [list(conversation(size, calls, agent=number)) for number in range(many)]
+        await asyncio.gather(*(agent(bodies[:1]) for bodies in talks))
         before = cpu_ms(fleet)
         began = time.perf_counter()
-        await asyncio.gather(*(agent(bodies[1:]) for bodies in agents))
+        await asyncio.gather(*(agent(bodies[1:]) for bodies in talks))
         total = many * (calls - 1)
         rate = total / (time.perf_counter() - began)
         print(f"{name}: {rate:.0f} calls a second; CPU ms a call: {spent(fleet, before, total)}")
@@ -86,7 +99,7 @@ async def streams(fleet, session):
 
 
 async def main(names):
-    for benchmark in (overhead, throughput, streams):
+    for benchmark in (overhead, agents, throughput, streams):
         if benchmark.__name__ in names or not names:
             async with (
                 Fleet(CONFIG) as fleet,

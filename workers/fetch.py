@@ -9,6 +9,7 @@ from shared.queue.allowance import Allowance
 from shared.queue.earlier import EarlierCalls
 from shared.queue.protocol import PIECE_BYTES, Envelope, Offer, Ticket
 from workers.edge_channel import EdgeChannel
+from workers.shelf import Shelved
 from workers.sink import refuse
 
 PULL_PIECES = 32
@@ -20,7 +21,7 @@ class Fetcher:
         self._limits = config.limits
         self._transit = Allowance(TRANSIT_BYTES)
         self._large = Allowance(int(config.limits.large_bodies_mb * 2**20))
-        self._bodies: EarlierCalls[bytes] = EarlierCalls(config.cache.history_memory_mb * 2**20)
+        self._bodies: EarlierCalls[Shelved] = EarlierCalls(config.cache.history_memory_mb * 2**20)
 
     async def make_room(self, channel: EdgeChannel) -> bool:
         """A large body waits its turn, and counts until the channel lets go of it. False if it was refused."""
@@ -42,7 +43,7 @@ class Fetcher:
         pieces: dict[int, bytes | memoryview] = {}
         if earlier := self._bodies.find(ticket):
             shared = set(indexes).difference(earlier.lacks(ticket))
-            pieces = {index: protocol.piece(earlier.value, index) for index in shared}
+            pieces = {index: earlier.value.piece(index) for index in shared}
         if offer:
             envelope = offer.envelope
             pieces |= offer.pieces
@@ -51,7 +52,7 @@ class Fetcher:
         for start in range(0, len(lacking), PULL_PIECES):
             envelope = await self._pull(channel, lacking[start : start + PULL_PIECES], pieces)
         body = b"".join([pieces[index] for index in indexes])
-        self._bodies.add(ticket, body, len(body))
+        self._bodies.add(ticket, Shelved(ticket.tenant, body, ticket.pieces), len(body))
         return envelope, body
 
     def forget(self, ticket: Ticket) -> None:

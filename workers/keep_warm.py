@@ -20,6 +20,7 @@ from workers.pipeline.planning.ping import Ping, may_ping
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
 from workers.recorder import Recorder
+from workers.shelf import ShelvedLoan
 from workers.state.conversations import Conversations
 from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure
@@ -30,6 +31,7 @@ MEMORY_PER_BYTE = 2  # A request is held with its digests.
 @dataclass
 class _Held:
     ping: Ping
+    text: ShelvedLoan
     trail: Trail
     size: int
     ttl: float
@@ -66,11 +68,13 @@ class KeepWarm:
         """Take the place of the conversation's last call."""
         name = (call.envelope.tenant, trail.conversation)
         warmth = trail.warmth.get(plan.target.id)
-        self._held.pop(name, None)
-        if self._is_on and warmth and warmth.used_at == trail.at and may_ping(plan):
-            with contextlib.suppress(ValueError):  # Larger than all the memory there is for this.
-                size = body_bytes * MEMORY_PER_BYTE
-                self._held[name] = _Held(Ping.after(call, plan, trail), trail, size, warmth.ttl, warmth.used_at)
+        size = body_bytes * MEMORY_PER_BYTE
+        is_warm = warmth and warmth.used_at == trail.at
+        if self._is_on and warmth and is_warm and size <= self._held.maxsize and may_ping(plan):
+            ping = Ping.after(call, plan, trail)
+            self._held[name] = _Held(ping, ShelvedLoan(call), trail, size, warmth.ttl, warmth.used_at)
+        else:
+            self._held.pop(name, None)
 
     async def run(self) -> None:
         while True:
@@ -97,7 +101,9 @@ class KeepWarm:
             if not await self._pays(held):
                 return
             began = self._clock()
-            if began < held.used_at + held.ttl and await self._ping(held, began):
+            with held.text.lent():
+                is_renewed = began < held.used_at + held.ttl and await self._ping(held, began)
+            if is_renewed:
                 self._trails.renew(envelope.tenant, held.trail, (began, self._clock()))
                 self._held.setdefault(name, replace(held, used_at=began, pings=held.pings + 1))
 

@@ -36,7 +36,7 @@ class Lightening:
         given = history.request
         for turn in {*given.turns, *self.call.anchored.turns, *self.plan.request.turns}:
             turn.shrink()
-        # A ping sends the turns again, and a translated reply may look at them.
-        if given.loan and not self.call.snapshot.keeps_warm and self.plan.request.dialect is given.dialect:
+        if given.loan and not self.call.snapshot.keeps_warm:  # A ping sends the turns again.
             given.loan.end(sparing=history.declaring)
-            self.lightened()
+            if self.plan.request.dialect is given.dialect:  # A translation is as large as the body, and stays.
+                self.lightened()

@@ -5,14 +5,15 @@ import gc
 import json
 import sys
 import threading
+import tracemalloc
 
 import pytest
 
-from kedge.simulator import Reply
+from kedge.simulator import Reply, ToolCall
 from shared import wire
-from shared.queue.protocol import Envelope
+from shared.queue.protocol import Envelope, piece_digests
 from tests.gateway.talk import DIALECTS, Talk, table, words
-from workers import offload
+from workers import offload, shelf
 from workers.histories import Histories
 from workers.pipeline.edits import anchor
 from workers.sink import Collected
@@ -105,6 +106,46 @@ async def test_a_cancelled_call_frees_its_body_without_the_garbage_collector(ben
         assert sys.getrefcount(body) == idle
     finally:
         gc.enable()
+
+
+async def test_bodies_that_wait_are_compressed_and_come_back_whole(monkeypatch):
+    monkeypatch.setattr(shelf, "PLAIN_BYTES", 0)
+    monkeypatch.setattr(shelf, "PAUSE_SECONDS", 0)
+    text = words("shelf", 2000).encode() * 40
+    sizes = (10, 2**15, 2**15 + 1, 9 * 2**15, len(text))
+    tracemalloc.start()
+    shelved = [shelf.Shelved("default", text[:size], piece_digests(text[:size])) for size in sizes]
+    await asyncio.sleep(0.05)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert held < len(text) / 2
+    assert [body.read() for body in shelved] == [text[:size] for size in sizes]
+
+
+async def test_a_ping_sends_the_history_of_a_body_that_was_compressed(bench, monkeypatch):
+    monkeypatch.setattr(shelf, "PLAIN_BYTES", 0)
+    bench.worker("[cache]\nkeep_warm = true")
+    body = encoded(long_talk().body())
+    idle = sys.getrefcount(body)
+    bench.anthropic.script.append(Reply(calls=[ToolCall("query", {}, "call_next")]))
+    await bench.send(body)
+    await asyncio.sleep(0.05)
+    assert sys.getrefcount(body) == idle
+
+    await bench.wait(280)
+
+    call, ping = bench.anthropic.calls
+    assert ping.ping and ping.body["messages"] == call.body["messages"]
+
+
+async def test_conversations_of_a_few_huge_turns_count_for_their_text():
+    histories = Histories(memory_mb=1)
+    bodies = [encoded(Talk().use_tool(f"{number} " * 300_000).body()) for number in range(8)]
+    turns = [(await histories.read(ENVELOPE, body)).turns[-1] for body in bodies]
+
+    assert (await histories.read(ENVELOPE, bodies[-1])).turns[-1] is turns[-1]
+    assert (await histories.read(ENVELOPE, bodies[0])).turns[-1] is not turns[0]
 
 
 async def test_large_results_are_parsed_and_compressed_off_the_event_loop_in_steps(bench, monkeypatch):

@@ -35,9 +35,11 @@ def connected(url):
     opened.dispose()
 
 
-def test_the_migrations_make_the_schema_and_leave_a_later_one_alone(database_url):
+@pytest.mark.parametrize("first", [engine.migrate, engine.upgrade])
+def test_the_migrations_make_the_schema_and_leave_a_later_one_alone(database_url, first):
     with connected(database_url) as connection:
-        engine.migrate(connection)
+        first(connection)
+        engine.upgrade(connection)
         context = MigrationContext.configure(connection, opts={"version_table": engine.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
 

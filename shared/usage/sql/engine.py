@@ -32,10 +32,16 @@ def upsert(connection: Connection, table: Table) -> Any:
 
 def migrate(connection: Connection) -> None:
     """A later release only adds to the tables, so a database that it has migrated is used as it is."""
-    has_version = inspect(connection).has_table(VERSION_TABLE)
-    if has_version and int(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or 0) >= schema.REVISION:
-        return
-    from alembic import command, config  # It takes 9 MB, and most starts have no use for it.
+    if not inspect(connection).has_table(VERSION_TABLE):
+        schema.metadata.create_all(connection)
+        connection.execute(text(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+        connection.execute(text(f"INSERT INTO {VERSION_TABLE} VALUES ('{schema.REVISION}')"))
+    elif int(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or 0) < schema.REVISION:
+        upgrade(connection)
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command, config  # It takes 14 MB, and only an older release's database needs it.
 
     settings = config.Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
     settings.set_main_option("script_location", "shared.usage.sql:migrations")

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import compress, count
 from operator import is_not
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from shared import wire
 from shared.recent import one_copy
@@ -140,6 +140,14 @@ class Loan:
             pieces += (self._body[done : lent[index]._start], turns[index].view())
             done = lent[index].end
         return [*pieces, self._body[done : lent[-1].end]]
+
+    def suspend(self) -> tuple[bytes, Callable[[bytes], "Loan"]]:
+        """End the loan. Gives the whole body, and the way to lend that again."""
+        turns = self._turns
+        body = cast(bytes, self._body.obj)
+        start = len(body) - len(self._body)
+        self.end()
+        return body, lambda same: Loan(turns, memoryview(same)[start:])
 
     def end(self, sparing: Iterable[int] = ()) -> None:
         """The turns that are spared get a copy of their text."""
