@@ -9,8 +9,9 @@ from shared.queue.protocol import Envelope
 from shared.recent import Recent
 from workers.offload import compute
 from workers.pipeline.history.chain import History, check
-from workers.pipeline.history.parse import RESTLESS_TURNS, Parsed, Unchanged, parse, turns_start
+from workers.pipeline.history.parse import Parsed, Unchanged, parse, turns_start
 from workers.pipeline.history.request import TURNS, Part, Request
+from workers.pipeline.history.runs import RESTLESS_TURNS
 
 SHORTEST_NAMED = 2048  # Bytes of turns. Fewer are parsed as fast as they are found.
 SHARED_FIELDS = ("tools", "system", "instructions")
@@ -19,7 +20,7 @@ SCAN_SPEED = 16  # How much faster a body is searched than parsed.
 # What the digests take, as measured on real sessions.
 BYTES_PER_TURN = 900
 BYTES_PER_BLOCK = 700
-BODY_SHARE = 3  # Edited and translated turns are kept as text, so this part of a body counts if that is more.
+BODY_SHARE = 2  # Edited and translated turns are kept as text, so this part of a body counts if that is more.
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,6 +1,7 @@
 """A history's turns: their roles, their media, and what another provider left in them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -14,8 +15,7 @@ from workers.pipeline.fit import fields, media, seals, tools
 from workers.pipeline.fit.tools import ToolRules
 from workers.pipeline.history.blocks import SYSTEM_ROLES, as_list
 from workers.pipeline.history.request import Part, Request
-
-_RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
+from workers.pipeline.history.runs import by_runs
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -46,10 +46,7 @@ def fit(request: Request, provider: Provider, aliases: dict[str, str], dropped: 
     has_prompt = request.dialect is CHAT or request.dialect.has_items
     opening = next((n for n, turn in enumerate(given) if not (has_prompt and turn.derive(_is_system))), len(given))
     changes = [(n, change) for n in range(opening) if (change := given[n].derive(_turn, rules, True))]
-    for start in range(opening, len(given), _RUN):
-        *earlier, last = given[start : start + _RUN]
-        whole = len(earlier) + 1 == _RUN
-        changes += last.derive(_run, rules, start, *earlier) if whole else _run(last, rules, start, *earlier)
+    changes += chain.from_iterable(by_runs(given, opening, _run, rules, instead_of=_turn))
     if not changes:
         return request
     fitted: list[Part | None] = list(given)
@@ -77,8 +74,8 @@ def _is_system(turn: Part) -> bool:
     return turn.value.get("role") in SYSTEM_ROLES
 
 
-def _run(last: Part, rules: _Rules, start: int, *earlier: Part) -> list[tuple[int, _Change]]:
-    turns = enumerate((*earlier, last), start)
+def _run(run: Sequence[Part], start: int, rules: _Rules) -> list[tuple[int, _Change]]:
+    turns = enumerate(run, start)
     return [(index, change) for index, turn in turns if (change := turn.derive(_turn, rules, False))]
 
 

@@ -15,11 +15,11 @@ from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
 from workers.pipeline.history.part import Borrowed, Loan, Part
 from workers.pipeline.history.request import TURNS, Request
+from workers.pipeline.history.runs import RESTLESS_TURNS
 
 MAX_DEPTH = 128
 MAX_TURNS = 100_000
 DIGEST_BYTES = 16
-RESTLESS_TURNS = 3  # Clients move their markers among this many of the last turns.
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, count
 from operator import is_not
 from typing import Any, TypeVar, TypeVarTuple, cast
@@ -16,18 +16,23 @@ Arguments = TypeVarTuple("Arguments")
 UNREAD: Any = object()
 """In place of a value that is to be parsed from its bytes when somebody asks for it."""
 
-_LENDING = threading.RLock()  # Calls on several threads share turns.
+_Key = tuple[Any, ...]
+_NOTHING: dict[_Key, Any] = {}
+_LOCK = threading.RLock()  # Calls on several threads share turns.
 
 
 class Part:
     """One message or top-level value. Never change `value`: calls share their parts."""
 
-    __slots__ = ("__weakref__", "_derived", "_raw", "_value")
+    __slots__ = ("__weakref__", "_first", "_first_key", "_later", "_raw", "_value")
 
     def __init__(self, value: Any, raw: bytes | None = None) -> None:
         self._value = value
         self._raw = raw
-        self._derived: dict[Hashable, Any] | None = None
+        # What has been derived. Most turns end with one result, for which a dict would take more than the rest.
+        self._first_key: _Key = ()
+        self._first: Any = None
+        self._later: dict[_Key, Any] | None = None
 
     @property
     def value(self) -> Any:
@@ -47,8 +52,8 @@ class Part:
         return self._raw or self.raw
 
     def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> "Part":
-        """A part for a value within this one, which `find(self.value, position)` gives."""
-        return Part(value)
+        """A part for a value within this one, which `find(self.value, position)` gives. `Part(None)` only wraps it."""
+        return Part(value) if self._value is None else _Inner(self, find, position)
 
     def derive(self, work: Callable[["Part", *Arguments], Result], *arguments: *Arguments) -> Result:
         """`work(self, *arguments)`, done once. This is why a call costs what is new in it, not its whole history.
@@ -57,13 +62,24 @@ class Part:
         The result lives as long as the conversation, so it should not hold the text.
         """
         key = (work, *arguments)
-        if self._derived is None:
-            self._derived = {}
-        try:
-            result: Result = self._derived[key]
-        except KeyError:
-            result = self._derived[one_copy(key)] = work(self, *arguments)
+        result: Result = self._first if key == self._first_key else (self._later or _NOTHING).get(key, UNREAD)
+        if result is UNREAD:
+            result = work(self, *arguments)
+            self._remember(one_copy(key), result)
         return result
+
+    def forget(self, work: Callable[..., Any]) -> None:
+        """Free its results, unless one is the first that was derived."""
+        later = self._later or _NOTHING
+        self._later = {key: result for key, result in later.items() if key[0] is not work} or None
+
+    def _remember(self, key: _Key, result: Any) -> None:
+        with _LOCK:
+            if self._first_key:
+                self._later = {**(self._later or _NOTHING), key: result}
+            else:
+                self._first = result
+                self._first_key = key
 
     def shrink(self) -> None:
         """Let go of the parsed value, which is several times the size of its bytes."""
@@ -93,9 +109,6 @@ class Borrowed(Part):
             raise RuntimeError("a turn's text was asked for after its reply had begun")
         return body[self._start : self.end]
 
-    def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> Part:
-        return _Inner(self, find, position)
-
     def shrink(self) -> None:
         self._value = UNREAD
 
@@ -124,7 +137,7 @@ class Loan:
     def __init__(self, turns: Sequence[Borrowed], body: memoryview) -> None:
         self._turns = turns
         self._body = body
-        with _LENDING:
+        with _LOCK:
             for turn in turns:
                 turn._loans += 1
                 turn._body = body
@@ -151,7 +164,7 @@ class Loan:
 
     def end(self, sparing: Iterable[int] = ()) -> None:
         """The turns that are spared get a copy of their text."""
-        with _LENDING:
+        with _LOCK:
             turns = self._turns
             self._turns = ()
             self._body = memoryview(b"")

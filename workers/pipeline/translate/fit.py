@@ -4,18 +4,19 @@ Whatever needs no change stays the same object, and whatever is malformed is lef
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from shared.dialects import MESSAGES
 from shared.wire import objects
 from workers.pipeline.history.request import Part, Request
+from workers.pipeline.history.runs import by_runs
 from workers.pipeline.translate import call_ids
 from workers.pipeline.translate.rules import Ineligible, Rules, located, reading
 
 # Its settings, rather than the whole line, since a proxy may have joined it to the next block.
 _ATTRIBUTION = re.compile(r"^x-anthropic-billing-header:(?:(?: *[\w-]+=[^;\s]*;?)+ *|.*)[\r\n]*", re.MULTILINE)
 _SCHEMA_FIELDS = ("output_config", "output_format", "response_format", "text")
-_RUN = 16  # Turns remembered as one, so that a long history costs few look-ups.
 
 
 def fields(request: Request, rules: Rules) -> Request:
@@ -72,10 +73,7 @@ def turns(request: Request, rules: Rules) -> list[Part | None]:
     """One for each of the client's turns: None where nothing is left of it."""
     fitted: list[Part | None] = list(request.turns)
     ids: list[str] = []
-    for start in range(0, len(fitted), _RUN):
-        *earlier, last = request.turns[start : start + _RUN]
-        whole = len(earlier) + 1 == _RUN
-        changes, calls = last.derive(_run, rules, start, *earlier) if whole else _run(last, rules, start, *earlier)
+    for changes, calls in by_runs(request.turns, 0, _run, rules, instead_of=_turn):
         ids += calls
         for index, part in changes:
             fitted[index] = part
@@ -84,10 +82,10 @@ def turns(request: Request, rules: Rules) -> list[Part | None]:
     return fitted
 
 
-def _run(last: Part, rules: Rules, start: int, *earlier: Part) -> tuple[list[tuple[int, Part | None]], list[str]]:
+def _run(run: Sequence[Part], start: int, rules: Rules) -> tuple[list[tuple[int, Part | None]], list[str]]:
     changes = []
     ids = list[str]()
-    for index, turn in enumerate((*earlier, last), start):
+    for index, turn in enumerate(run, start):
         try:
             changed, part, calls = turn.derive(_turn, rules)
         except Ineligible as fault:
