@@ -81,6 +81,13 @@ def test_the_headers_are_those_used():
     assert set(header.findall(API)) == set(header.findall(SOURCE))
 
 
+def test_the_variables_are_those_read():
+    variable = re.compile(r"KEDGE_[A-Z_]+")
+    between_processes = {"KEDGE_LAST_GOOD_FD", "KEDGE_RUN_TAGS"}
+
+    assert set(variable.findall(API)) == set(variable.findall(SOURCE)) - between_processes
+
+
 def test_the_metrics_are_those_defined():
     defined = re.findall(r'(Counter|Gauge|Histogram)\(\s*"kedge_(\w+)"', SOURCE)
     listed = set(manual.code_spans(manual.sections(API)["Metrics"])) - {"kedge_"}
