@@ -15,7 +15,7 @@ import psutil
 import uvloop
 
 from benchmarks.load import CONFIG, HEADERS, call, conversation, server
-from kedge.roles import allow_many_sockets
+from kedge.processes.roles import allow_many_sockets
 from tests.fleet import Fleet, free_port
 
 SIZES = (0, 500_000, 1_000_000, 2_500_000, 5_000_000)

@@ -6,22 +6,22 @@ import pkgutil
 import click
 
 COMMANDS = {
-    "up": "kedge.up:up",
+    "up": "kedge.processes.up:up",
     "run": "kedge.run:run",
     "simulate": "kedge.simulate:simulate",
     "demo": "kedge.demo:demo",
-    "usage": "kedge.usage:usage",
-    "advice": "kedge.advice:advice",
+    "usage": "kedge.remote.usage:usage",
+    "advice": "kedge.remote.advice:advice",
     "replay": "kedge.replay:replay",
-    "batch": "kedge.batch:batch",
-    "key": "kedge.keys:key",
-    "budgets": "kedge.budgets:budgets",
-    "reload": "kedge.reload:reload",
-    "check": "kedge.check:check",
+    "batch": "kedge.remote.batch:batch",
+    "key": "kedge.remote.keys:key",
+    "budgets": "kedge.remote.budgets:budgets",
+    "reload": "kedge.remote.reload:reload",
+    "check": "kedge.processes.check:check",
     "import": "kedge.litellm:import_config",
-    "edge": "kedge.roles:edge",
-    "worker": "kedge.roles:worker",
-    "aggregator": "kedge.roles:aggregator",
+    "edge": "kedge.processes.roles:edge",
+    "worker": "kedge.processes.roles:worker",
+    "aggregator": "kedge.processes.roles:aggregator",
 }
 
 

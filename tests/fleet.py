@@ -19,10 +19,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kedge.private_redis import PrivateRedis, installed_server
+from kedge.processes.private_redis import PrivateRedis, installed_server
+from kedge.processes.supervisor import KEDGE, ProcessGroup
+from kedge.processes.up import is_ready
 from kedge.simulator.server import Simulator
-from kedge.supervisor import KEDGE, ProcessGroup
-from kedge.up import is_ready
 
 ROOT = Path(__file__).parent.parent
 REDIS_SERVER = installed_server()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import redis
 
-from kedge.supervisor import ProcessGroup
+from kedge.processes.supervisor import ProcessGroup
 from tests.fleet import REDIS_SERVER, free_port, wait_for
 
 NAME = "kedge"

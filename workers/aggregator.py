@@ -26,7 +26,7 @@ from shared.server import access, role
 from shared.usage import record, remote, routes
 from shared.usage.rollup import Rollup, RollupEntry, attempt_of
 from shared.usage.sources import Sources
-from workers.state import reaper
+from workers.spending import reaper
 
 BATCH = 1000  # Lua unpacks at most 8,000 arguments, and a command takes up to two for a record.
 PAUSE_SECONDS = 0.2

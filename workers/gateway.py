@@ -11,18 +11,18 @@ from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.store import refusal_for
-from workers.embeddings import Embeddings
-from workers.exchange import Attempt, NoTextReply, Sender
-from workers.failover import Failover
-from workers.lighten import Lightening
-from workers.lookups import Lookups
 from workers.pipeline.call import Call
 from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import PlanOptions
 from workers.pipeline.route import Candidate
 from workers.pipeline.translate import translate_error
-from workers.prepare import Preparer
-from workers.refit import Refit
+from workers.serving.embeddings import Embeddings
+from workers.serving.exchange import Attempt, NoTextReply, Sender
+from workers.serving.failover import Failover
+from workers.serving.lighten import Lightening
+from workers.serving.lookups import Lookups
+from workers.serving.prepare import Preparer
+from workers.serving.refit import Refit
 from workers.sink import Sink, refuse
 from workers.transports.failure import Failure
 

@@ -9,10 +9,10 @@ from shared.server.role import Process
 from shared.telemetry import tracing
 from workers.assembly import build_gateway
 from workers.batches.runner import Runner
-from workers.intake import Intake
+from workers.queue.intake import Intake
 from workers.sink import Sink
-from workers.state.budget_alerts import BudgetAlerts
-from workers.state.meter import Meter
+from workers.spending.budget_alerts import BudgetAlerts
+from workers.spending.meter import Meter
 
 HANDOVER_POLL_SECONDS = 1
 

@@ -13,10 +13,10 @@ import click
 from kedge import options
 from kedge.demo import outage, past, report
 from kedge.demo.fleet import launched
-from kedge.ports import check_port
+from kedge.processes.ports import check_port
+from kedge.processes.supervisor import say
 from kedge.simulator import Model
 from kedge.simulator.server import Simulator
-from kedge.supervisor import say
 from shared.config.settings import Config
 from shared.server.access import key_hash, new_key
 

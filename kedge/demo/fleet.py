@@ -12,9 +12,9 @@ from pathlib import Path
 
 import click
 
-from kedge.private_redis import PrivateRedis
-from kedge.supervisor import KEDGE, TICK_SECONDS, ProcessGroup
-from kedge.up import is_ready
+from kedge.processes.private_redis import PrivateRedis
+from kedge.processes.supervisor import KEDGE, TICK_SECONDS, ProcessGroup
+from kedge.processes.up import is_ready
 
 STOP_SECONDS = 10
 USERS_OWN = ("KEDGE_", "OTEL_")  # These would lead simulated calls to a real Redis, database or collector.

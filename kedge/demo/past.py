@@ -17,7 +17,7 @@ from shared.server.access import key_hash, new_key
 from shared.server.client_keys import ClientKeys
 from workers.assembly import build_gateway
 from workers.sink import Collected
-from workers.state.meter import Meter
+from workers.spending.meter import Meter
 
 
 async def play(config: Config, redis_url: str, provider: Simulator) -> None:

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 from kedge.demo import outage, team
-from kedge.supervisor import TICK_SECONDS
-from kedge.usage_api import dollars
+from kedge.processes.supervisor import TICK_SECONDS
+from kedge.remote.usage_api import dollars
 from shared.usage.totals import Row
 
 WIDTH = 88

@@ -14,7 +14,7 @@ import structlog
 from pydantic import ValidationError
 
 from kedge import options
-from kedge.check import checked_config
+from kedge.processes.check import checked_config
 from kedge.replay import report, trials
 from kedge.replay.codex import CodexTranscript
 from kedge.replay.player import Played, play

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from kedge import data_folder, memory_redis
-from kedge.private_redis import PrivateRedis
+from kedge.processes import data_folder, memory_redis
+from kedge.processes.private_redis import PrivateRedis
 from kedge.replay.bills import Charge, as_sent_directly, charge
 from kedge.replay.providers import simulated
 from kedge.replay.recorded import Notes, Recorded
@@ -30,7 +30,7 @@ from workers.gateway import Gateway
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import Ineligible
 from workers.sink import Collected
-from workers.state.meter import Meter
+from workers.spending.meter import Meter
 
 
 class Played(NamedTuple):

@@ -9,12 +9,14 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from kedge import gateway_api, options, up
+from kedge import options
+from kedge.processes import up
+from kedge.processes.supervisor import say
+from kedge.remote import gateway_api
 from kedge.run import child, gateway, launch
 from kedge.run.bill import Bill
 from kedge.run.clients import ANY_COMMAND, CLIENTS, Client
 from kedge.run.session import RUN_TAG, Session
-from kedge.supervisor import say
 from shared.config import tags
 
 LOGIN_CHECK_SECONDS = 20

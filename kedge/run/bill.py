@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 
 import click
 
-from kedge import gateway_api
+from kedge.remote import gateway_api
+from kedge.remote.usage_api import dollars
 from kedge.run.session import RUN_TAG, Session
-from kedge.usage_api import dollars
 from shared.usage.totals import Row
 
 POLL_SECONDS = 0.25

@@ -16,9 +16,9 @@ from typing import IO
 import click
 from yarl import URL
 
-from kedge.ports import local_address
-from kedge.supervisor import KEDGE, TICK_SECONDS, say
-from kedge.up import NO_REDIS, is_ready
+from kedge.processes.ports import local_address
+from kedge.processes.supervisor import KEDGE, TICK_SECONDS, say
+from kedge.processes.up import NO_REDIS, is_ready
 from shared.server.role import is_loopback
 
 

@@ -10,11 +10,11 @@ import click
 
 from kedge import options
 from kedge.demo.fleet import launched
-from kedge.ports import check_port
+from kedge.processes.ports import check_port
+from kedge.processes.supervisor import say
 from kedge.simulator import Model, Reply, offered
 from kedge.simulator.agent import shell_call
 from kedge.simulator.server import ReceivedRequest, Simulator
-from kedge.supervisor import say
 from shared.server.access import key_hash, new_key
 from shared.wire import objects
 

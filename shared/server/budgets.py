@@ -1,4 +1,4 @@
-"""What a budget is, and how much of it has gone. Workers take from it, in `workers.state.budgets`."""
+"""What a budget is, and how much of it has gone. Workers take from it, in `workers.spending.budgets`."""
 
 import asyncio
 import re

@@ -2,7 +2,7 @@ import asyncio
 import json
 import signal
 
-from kedge.supervisor import KEDGE
+from kedge.processes.supervisor import KEDGE
 from tests.batches.team import PROVIDER_KEY, ask, openai_lines, requests, until
 from tests.fleet import clean_environment
 

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import pytest
 
+from kedge.processes.supervisor import KEDGE
 from kedge.simulator import Model, Reply, ToolCall, offered, prefixes
 from kedge.simulator.agent import shell_call
 from kedge.simulator.server import Simulator
-from kedge.supervisor import KEDGE
 from shared.server.access import key_hash, new_key
 from tests.clients.recipes import Codex, Opencode
 from tests.fleet import Fleet, clean_environment, free_port

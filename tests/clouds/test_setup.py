@@ -192,11 +192,11 @@ def test_a_missing_extra_is_named(home, monkeypatch, provider, extra):
 def test_no_role_imports_a_clouds_library_unless_it_is_configured():
     script = """
 import asyncio, sys, edge.app, kedge.roles, workers.aggregator, workers.worker
-from kedge.check import check_credentials
+from kedge.processes.check import check_credentials
 from shared.config.settings import load
 from shared.redis.store import Store
 from workers.assembly import build_gateway
-from workers.state.meter import Meter
+from workers.spending.meter import Meter
 config = load(None, needs_provider_keys=True)
 check_credentials(config)
 async def build():

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kedge.processes.supervisor import KEDGE
 from kedge.replay import read, report, trials
 from kedge.replay.player import play
 from kedge.replay.recorded import Notes
 from kedge.replay.trials import Mix
 from kedge.simulator.server import Simulator
-from kedge.supervisor import KEDGE
 from shared.config.settings import Config
 from tests.fleet import clean_environment
 

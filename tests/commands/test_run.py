@@ -12,11 +12,11 @@ import tomllib
 
 import pytest
 
+from kedge.processes.supervisor import KEDGE
 from kedge.run.clients import ANY_COMMAND, CLIENTS
 from kedge.run.launch import NO_KEY, prepare
 from kedge.run.session import Session
 from kedge.simulator.server import Simulator
-from kedge.supervisor import KEDGE
 from tests.fleet import SIMULATED, clean_environment, free_port
 from tests.operate.launched import until
 

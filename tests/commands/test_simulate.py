@@ -2,7 +2,7 @@ import re
 
 import aiohttp
 
-from kedge.supervisor import KEDGE
+from kedge.processes.supervisor import KEDGE
 from tests.fleet import free_port
 from tests.operate.launched import launched
 

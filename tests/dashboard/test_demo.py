@@ -10,7 +10,7 @@ import psutil
 import pytest
 from playwright.async_api import expect
 
-from kedge.supervisor import KEDGE
+from kedge.processes.supervisor import KEDGE
 from tests.dashboard.conftest import IN_BROWSER
 from tests.dashboard.visit import follow
 from tests.fleet import clean_environment, wait_for

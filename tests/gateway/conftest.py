@@ -19,7 +19,7 @@ from shared.usage.record import STREAM_FIELD, Record
 from tests.gateway.talk import Talk
 from workers.assembly import build_gateway
 from workers.sink import Collected
-from workers.state.meter import Meter
+from workers.spending.meter import Meter
 
 PROVIDERS = """
 [providers.anthropic]

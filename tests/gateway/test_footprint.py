@@ -13,9 +13,10 @@ from kedge.simulator import Reply, ToolCall
 from shared import wire
 from shared.queue.protocol import Envelope, piece_digests
 from tests.gateway.talk import DIALECTS, Talk, table, words
-from workers import offload, shelf
-from workers.histories import Histories
+from workers import shelf
 from workers.pipeline.edits import anchor
+from workers.serving import offload
+from workers.serving.histories import Histories
 from workers.sink import Collected
 
 ENVELOPE = Envelope("id", "default", "messages", headers={"x-api-key": "key"})

@@ -26,7 +26,7 @@ from tests.replies.streams import (
     responses,
 )
 from workers.assembly import build_gateway
-from workers.state.meter import Meter
+from workers.spending.meter import Meter
 from workers.state.saved_context import SavedContext
 
 PRICE = "price = { input = 1, cache_read = 0.1, cache_write = 2, output = 10 }"

@@ -9,10 +9,10 @@ from shared.queue.protocol import Envelope
 from tests.fleet import free_port
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import CLAUDE, Talk, table, words
-from workers import prepare
 from workers.pipeline.edits.anchor import Known, Policy, anchor
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.headers import forwarded_query
+from workers.serving import prepare
 from workers.transports.failure import Failure
 
 BUSY = Reply(status=529, message="Overloaded", headers={"retry-after": "0"})

@@ -8,9 +8,9 @@ import pytest
 import redis
 from click.testing import CliRunner
 
-from kedge import data_folder
 from kedge.cli import COMMANDS, main
-from kedge.private_redis import installed_server
+from kedge.processes import data_folder
+from kedge.processes.private_redis import installed_server
 from shared.config.settings import load
 from shared.server.access import key_hash
 from tests.fleet import free_port
@@ -102,7 +102,7 @@ def test_the_secret_is_kept_privately_unless_one_is_given(tmp_path, monkeypatch)
 
 
 def test_a_role_without_a_usable_redis_says_so_and_keeps_the_password_to_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr("kedge.check.CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("kedge.processes.check.CONNECT_SECONDS", 0.1)
     absent = refusal("worker", KEDGE_REDIS_URL=f"unix://:hunter2@{tmp_path}/socket")
     unreadable = refusal("worker", REDIS_URL="redis://:hunter2/x@127.0.0.1:1")
 

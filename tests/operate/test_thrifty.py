@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from kedge.cli import main
-from kedge.supervisor import KEDGE
+from kedge.processes.supervisor import KEDGE
 from shared.config.settings import ConfigError, load
 from tests.gateway.talk import Talk
 from tests.operate.launched import launched, until

@@ -12,9 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from kedge.cli import main
+from kedge.processes.supervisor import KEDGE
+from kedge.processes.up import is_ready
 from kedge.simulator import Reply
-from kedge.supervisor import KEDGE
-from kedge.up import is_ready
 from tests.fleet import REDIS_SERVER, ROOT, free_port
 from tests.operate.launched import launched, running, until
 
@@ -64,7 +64,9 @@ async def test_up_works_with_no_redis_installed_and_finishes_an_open_call_on_ctr
 
 
 def test_a_child_that_keeps_failing_is_restarted_ever_more_slowly():
-    script = "from kedge.supervisor import Supervisor; s = Supervisor({}); s.start({'it': ['false']}); s.watch()"
+    script = (
+        "from kedge.processes.supervisor import Supervisor; s = Supervisor({}); s.start({'it': ['false']}); s.watch()"
+    )
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as supervisor:
         lines = [supervisor.stderr.readline() for _ in range(3)]
         supervisor.kill()
@@ -113,7 +115,7 @@ def test_a_wrong_password_or_a_certificate_for_another_host_is_refused(guarded_r
         return CliRunner().invoke(main, ["check", "--redis", url]).output
 
     assert "No fault" in check(guarded_redis_url)
-    monkeypatch.setattr("kedge.check.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("kedge.processes.check.CONNECT_SECONDS", 0.5)
     assert "Redis wants another password" in check(guarded_redis_url.replace(PASSWORD, "wrong"))
     assert "Hostname mismatch" in check(guarded_redis_url.replace("127.0.0.1", "localhost"))
 

@@ -6,7 +6,7 @@ from shared.redis import presence
 from shared.redis.store import Store
 from shared.server.role import background
 from tests.gateway.conftest import bench as bench
-from workers.state import meter
+from workers.spending import meter
 
 
 @pytest.fixture(autouse=True)

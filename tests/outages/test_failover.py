@@ -25,8 +25,8 @@ from tests.outages.test_metering import metered
 from tests.replicated import ReplicatedRedis
 from tests.trust.client import until
 from tests.usage.conftest import record
-from workers.state.budgets import Budgets
-from workers.state.meter import Meter
+from workers.spending.budgets import Budgets
+from workers.spending.meter import Meter
 
 pytestmark = pytest.mark.real_redis
 CONFIG = Config(tenants={"t": {"budget_usd": 10}})

@@ -11,8 +11,8 @@ from shared.usage.record import Record
 from tests.gateway.talk import Talk
 from tests.trust.client import until
 from tests.usage.conftest import record
-from workers.state.meter import Meter
-from workers.state.reaper import reap
+from workers.spending.meter import Meter
+from workers.spending.reaper import reap
 
 
 async def metered(store):

@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from kedge.cli import main
+from kedge.processes.supervisor import KEDGE
+from kedge.processes.up import is_ready
 from kedge.simulator import Reply
-from kedge.supervisor import KEDGE
-from kedge.up import is_ready
 from shared.config.settings import Config
 from shared.server.access import key_hash, new_key
 from shared.server.role import Process, background

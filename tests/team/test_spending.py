@@ -16,7 +16,7 @@ from shared.redis.store import Store
 from shared.server.role import Launch, Process
 from tests.team.conftest import KEYS
 from tests.trust.client import question, until
-from workers.state.budget_alerts import BudgetAlerts
+from workers.spending.budget_alerts import BudgetAlerts
 
 
 def pdf(pages):

@@ -13,7 +13,7 @@ from shared.redis.store import Store
 from shared.server.role import background
 from shared.usage.record import Tokens
 from tests.trust.client import until
-from workers.state import budgets
+from workers.spending import budgets
 
 pytestmark = pytest.mark.real_redis
 

@@ -18,7 +18,7 @@ from shared.redis.store import Store
 from shared.server import role
 from tests.fleet import free_port
 from tests.trust.client import Client, question, until
-from workers import intake
+from workers.queue import intake
 
 pytestmark = pytest.mark.real_redis
 DELTA = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "x" * 100_000}}

@@ -5,8 +5,8 @@ import time
 
 from click.testing import CliRunner
 
-from kedge.advice import advice
-from kedge.usage import usage
+from kedge.remote.advice import advice
+from kedge.remote.usage import usage
 from shared.usage.record import Miss
 from tests.fleet import free_port
 from tests.usage.conftest import DAY, record

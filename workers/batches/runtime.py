@@ -17,8 +17,8 @@ from shared.server.role import Process
 from shared.usage.record import Record
 from workers.assembly import build_gateway
 from workers.gateway import Gateway
-from workers.state.budgets import Budgets
-from workers.state.meter import Meter
+from workers.spending.budgets import Budgets
+from workers.spending.meter import Meter
 from workers.transports.http import HttpClient
 from workers.transports.keyed import KeyTransport
 

@@ -17,7 +17,7 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.route import none_fits
 from workers.pipeline.target import USUAL_RATIOS
 from workers.pipeline.translate import Ineligible
-from workers.state.worst_case import worst_case
+from workers.spending.worst_case import worst_case
 from workers.transports.failure import Failure
 
 # Held before they are sent; far below what providers take.

@@ -14,8 +14,8 @@ from shared.dialects import OPENAI_BATCHES
 from shared.redis import keys, presence
 from shared.redis.link import Command
 from shared.redis.store import Script, Store
+from workers.spending.budgets import Hold
 from workers.state.batch_queue import LEASE_SECONDS
-from workers.state.budgets import Hold
 
 # KEYS: the record, the bitmap of items that are done, a list of results, and the holds. ARGV: the item's number, its
 # result, when all that lapses, the cost, and then each counter with its step. Gives the item's hold, if it had one.

@@ -8,8 +8,8 @@ from shared.config.settings import Config
 from shared.dialects import RESPONSES
 from shared.queue.protocol import Envelope
 from shared.redis.store import Store
+from workers.pipeline.accounting.next_trail import cached_tokens, next_trail
 from workers.pipeline.accounting.outcome import Outcome
-from workers.pipeline.accounting.settle import cached_tokens, next_trail
 from workers.pipeline.cache.breakpoints import ESTIMATE_SLACK
 from workers.pipeline.cache.sightings import Sightings
 from workers.pipeline.cache.stability import foresee

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from kedge.supervisor import LAST_GOOD_FD, say
+from kedge.processes.supervisor import LAST_GOOD_FD, say
 from shared.config.settings import Config, ConfigError, load
 from shared.server.role import Launch, is_loopback
 

@@ -1,4 +1,4 @@
-"""fakeredis on a Unix socket, for machines with no Redis: `python -m kedge.memory_redis SOCKET`.
+"""fakeredis on a Unix socket, for machines with no Redis: `python -m kedge.processes.memory_redis SOCKET`.
 
 fakeredis's own server knows only TCP, and polls: each published message waits for up to 10 ms. This one leans on
 its internals instead, which is why pyproject.toml holds it to one minor version.

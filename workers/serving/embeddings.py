@@ -9,19 +9,19 @@ from shared import wire
 from shared.dialects import CHAT
 from shared.queue.protocol import Envelope
 from shared.usage.record import Tokens
-from workers.failover import Failover
 from workers.pipeline import embedding
 from workers.pipeline.embedding import Ending
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.headers import forwarded_headers, forwarded_query, route_headers
 from workers.pipeline.route import Candidate, route_alone
+from workers.serving.failover import Failover
 from workers.sink import Sink
-from workers.state.attempt_span import trace_attempt
-from workers.state.budgets import Budgets
+from workers.spending.attempt_span import trace_attempt
+from workers.spending.budgets import Budgets
+from workers.spending.meter import Meter
+from workers.spending.worst_case import TOKENS_PER_ESTIMATED
 from workers.state.cooldowns import Cooldowns
 from workers.state.headroom import Headroom
-from workers.state.meter import Meter
-from workers.state.worst_case import TOKENS_PER_ESTIMATED
 from workers.targets.catalog import Catalog
 from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure

@@ -19,7 +19,7 @@ from workers.pipeline.call import Call
 from workers.pipeline.planning.ping import Ping, may_ping
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.reader import ReplyReader
-from workers.recorder import Recorder
+from workers.serving.recorder import Recorder
 from workers.shelf import ShelvedLoan
 from workers.state.conversations import Conversations
 from workers.transports import Outgoing, Transport

@@ -15,10 +15,11 @@ from pathlib import Path
 
 import click
 
-from kedge import data_folder, options
-from kedge.ports import check_port, local_address
-from kedge.private_redis import OLDEST_VERSION, PrivateRedis, installed_server
-from kedge.supervisor import KEDGE, LAST_GOOD_FD, Stopped, Supervisor, say
+from kedge import options
+from kedge.processes import data_folder
+from kedge.processes.ports import check_port, local_address
+from kedge.processes.private_redis import OLDEST_VERSION, PrivateRedis, installed_server
+from kedge.processes.supervisor import KEDGE, LAST_GOOD_FD, Stopped, Supervisor, say
 
 NO_REDIS = f"""\
 No Redis {OLDEST_VERSION[0]} or later is installed, so Kedge runs on fakeredis, which forgets everything on exit.

@@ -12,7 +12,7 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.route import Candidate
 from workers.pipeline.target import Target
 from workers.pipeline.translate import Ineligible
-from workers.prepare import Preparer
+from workers.serving.prepare import Preparer
 from workers.sink import Sink
 from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure

@@ -4,7 +4,8 @@ import textwrap
 
 import click
 
-from kedge import options, usage_api
+from kedge import options
+from kedge.remote import usage_api
 from shared.usage.export import printable
 from shared.usage.totals import Row
 

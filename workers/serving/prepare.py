@@ -11,8 +11,6 @@ from shared.config.savings import Level
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
-from workers.histories import Histories
-from workers.offload import compute
 from workers.pipeline.call import Call
 from workers.pipeline.edits.anchor import LEVELS, Known, Policy, anchor
 from workers.pipeline.history.blocks import BYTES_PER_TOKEN
@@ -22,6 +20,8 @@ from workers.pipeline.planning.plan import Plan, PlanOptions, plan
 from workers.pipeline.route import Candidate, route
 from workers.pipeline.target import Target
 from workers.pipeline.translate import keeps_state
+from workers.serving.histories import Histories
+from workers.serving.offload import compute
 from workers.state.conversations import Conversations
 from workers.state.ledger import Ledger
 from workers.targets.catalog import Catalog

@@ -10,7 +10,6 @@ from shared.dialects import RESPONSES
 from shared.dialects.errors import Refusal
 from shared.redis.store import refusal_for
 from shared.usage.record import OutcomeKind
-from workers.keep_warm import KeepWarm
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
@@ -18,15 +17,16 @@ from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply import faults
 from workers.pipeline.rewrite import Rewriter
-from workers.recorder import Recorder
+from workers.serving.keep_warm import KeepWarm
+from workers.serving.outlet import Outlet
+from workers.serving.recorder import Recorder
 from workers.sink import Sink
-from workers.state.budgets import Hold
+from workers.spending.budgets import Hold
 from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
 from workers.state.saved_context import SavedContext
 from workers.transports import Outgoing, Response, Transport
 from workers.transports.failure import Failure
-from workers.transports.outlet import Outlet
 
 
 class NoTextReply(Exception):

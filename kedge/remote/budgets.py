@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kedge import gateway_api, options
+from kedge import options
+from kedge.remote import gateway_api
 
 
 @click.command()

@@ -8,7 +8,7 @@ from shared.queue import protocol
 from shared.queue.allowance import Allowance
 from shared.queue.earlier import EarlierCalls
 from shared.queue.protocol import PIECE_BYTES, Envelope, Offer, Ticket
-from workers.edge_channel import EdgeChannel
+from workers.queue.edge_channel import EdgeChannel
 from workers.shelf import Shelved
 from workers.sink import refuse
 

@@ -12,7 +12,7 @@ from redis.asyncio import Redis
 from redis.asyncio.sentinel import MasterNotFoundError
 
 from kedge import options
-from kedge.private_redis import OLDEST_VERSION
+from kedge.processes.private_redis import OLDEST_VERSION
 from shared.config import thrift
 from shared.config.clouds import CLOUDS
 from shared.config.providers import CloudName, Provider

@@ -37,7 +37,7 @@ class PrivateRedis:
     @property
     def command(self) -> list[str]:
         if not self.program:
-            return [sys.executable, "-P", "-m", "kedge.memory_redis", str(self.socket_path)]
+            return [sys.executable, "-P", "-m", "kedge.processes.memory_redis", str(self.socket_path)]
         settings = {
             "port": 0,
             "unixsocket": self.socket_path,

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from kedge import options
-from kedge.check import check_credentials, check_redis
-from kedge.config_source import ConfigSource
-from kedge.ports import check_port
-from kedge.supervisor import LAST_GOOD_FD
+from kedge.processes.check import check_credentials, check_redis
+from kedge.processes.config_source import ConfigSource
+from kedge.processes.ports import check_port
+from kedge.processes.supervisor import LAST_GOOD_FD
 from shared.server import role
 
 PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")

@@ -8,7 +8,7 @@ from workers.pipeline.call import Call
 from workers.pipeline.fit.complaints import learn
 from workers.pipeline.planning import thinking
 from workers.pipeline.planning.plan import Plan
-from workers.prepare import Preparer
+from workers.serving.prepare import Preparer
 from workers.transports.failure import Failure
 
 MOST_LESSONS = 4  # In one call.

@@ -14,7 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kedge import gateway_api, options
+from kedge import options
+from kedge.remote import gateway_api
 from shared.config.settings import describe
 from shared.config.tenants import KeyTerms
 from shared.server.access import holds_key, key_hash, new_key

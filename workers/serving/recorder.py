@@ -10,11 +10,11 @@ from workers.pipeline.accounting.record import record_of
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
 from workers.pipeline.planning.plan import Plan
-from workers.state.attempt_span import trace_outcome
-from workers.state.budgets import Budgets, Hold
+from workers.spending.attempt_span import trace_outcome
+from workers.spending.budgets import Budgets, Hold
+from workers.spending.meter import Meter
+from workers.spending.worst_case import worst_case
 from workers.state.conversations import Conversations
-from workers.state.meter import Meter
-from workers.state.worst_case import worst_case
 
 
 class Recorder:

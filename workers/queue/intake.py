@@ -17,8 +17,8 @@ from shared.queue.protocol import GROUP, Alive, AnyNote, Cancel, Envelope, Offer
 from shared.redis import keys
 from shared.server.role import Process
 from shared.telemetry import metrics
-from workers.edge_channel import EdgeChannel
-from workers.fetch import Fetcher
+from workers.queue.edge_channel import EdgeChannel
+from workers.queue.fetch import Fetcher
 from workers.sink import Sink
 
 UNCLAIMED_MS = 2000  # A ticket that was read this long ago, and never claimed, was read by a dead worker.

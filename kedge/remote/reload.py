@@ -2,7 +2,8 @@
 
 import click
 
-from kedge import gateway_api, options
+from kedge import options
+from kedge.remote import gateway_api
 
 
 @click.command()

@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kedge import options, usage_api
+from kedge import options
+from kedge.remote import usage_api
 from shared.usage import fields
 from shared.usage.export import UNKNOWN, printable
 from shared.usage.totals import Row

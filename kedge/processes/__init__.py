@@ -1,0 +1,1 @@
+"""The commands that check, start and supervise Kedge's own processes."""

@@ -1,0 +1,1 @@
+"""Dollars: the budgets that an attempt must fit, and the usage record that it leaves."""
