@@ -13,6 +13,7 @@ from workers.pipeline.reply.mender import Expected, Mender
 from workers.pipeline.reply.think_tags import ThinkTags
 
 _FAILURES = ("error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call")
+_UNFINISHED = (None, "", "null", "none")
 _CUT_SHORT = ("length", "content_filter")
 _SYNONYMS = {
     **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
@@ -102,6 +103,7 @@ class ChatMender(Mender):
         for choice in reply.get("choices") or []:
             message = choice.get("message") or {}
             finish = self._reason(choice)
+            self._move_old_call(message)
             self._move_reasoning(message, ThinkTags(), is_last=True)
             if message.get("tool_calls"):
                 self._set(message, "tool_calls", self._whole_calls(message["tool_calls"]))
@@ -119,11 +121,14 @@ class ChatMender(Mender):
         if not state.has_role:
             self._set(delta, "role", delta.get("role") or "assistant")
             state.has_role = True
+        if not state.calls.count and not delta.get("tool_calls"):  # The last chunk's message may be their only place.
+            self._append(delta, "tool_calls", (choice.get("message") or {}).get("tool_calls"))
+        self._move_old_call(delta)
         self._move_reasoning(delta, state.tags, is_last=bool(delta.get("tool_calls")))
         if fragments := delta.get("tool_calls"):
             self._set(delta, "tool_calls", [out for fragment in fragments for out in state.calls.feed(fragment)])
         self._hear(delta)
-        if choice.get("finish_reason") or choice.get("error"):
+        if choice.get("finish_reason") not in _UNFINISHED or choice.get("error"):
             self._finish(choice, state)
         else:
             self._set(choice, "finish_reason", None)
@@ -145,7 +150,7 @@ class ChatMender(Mender):
         """Why the choice ended, in OpenAI's word. Empty if the provider does not say."""
         if choice.get("error"):
             raise faults.ProviderError(choice)
-        given = str(choice.get("finish_reason") or "").lower()
+        given = "" if choice.get("finish_reason") in _UNFINISHED else str(choice["finish_reason"]).lower()
         if given.endswith(_FAILURES):
             raise faults.stopped_by(given[:100])
         finish = _SYNONYMS.get(given, given)
@@ -170,10 +175,17 @@ class ChatMender(Mender):
                     raise faults.half_a_call()
                 if is_cut and self._expected.is_translated:
                     continue  # The other dialects have no way to show half of one.
-                self._set(function, "arguments", arguments if is_cut or arguments.strip() else "{}")
+                self._set(
+                    function, "arguments", "{}" if not is_cut and arguments.strip() in ("", "null") else arguments
+                )
             if not any(other["id"] == call["id"] and other.get("function") == function for other in kept):
                 kept.append(call)
         return kept
+
+    def _move_old_call(self, said: Json) -> None:
+        """Only a Chat client knows `function_call`."""
+        if self._expected.is_translated and said.get("function_call") and not said.get("tool_calls"):
+            self._set(said, "tool_calls", [{"function": said.pop("function_call")}])
 
     def _move_reasoning(self, said: Json, tags: ThinkTags, *, is_last: bool) -> None:
         """A Chat client gets the tags as it would direct: some servers want them sent back."""

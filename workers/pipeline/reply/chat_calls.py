@@ -48,12 +48,12 @@ class ChatCalls:
         piece = text_of(function.get("arguments"))
         call = self._call_for(fragment.get("index"), given_id, name, piece)
         call.is_function = call.is_function and not fragment.get("custom")
-        if name and not call.pieces and piece.strip() == "{}":
+        if not call.pieces and piece.strip() in (("{}", "null") if name else ("null",)):
             call.opened_empty = True
             piece = ""
         if (given_id or name) and piece.lstrip().startswith("{"):
             piece = piece.removeprefix(call.arguments)  # It may say all that came before once more.
-        name = "" if name == call.name or call.pieces else name
+        name = "" if name == call.name or (call.name and call.pieces) else name
         call.name += name
         if piece:
             call.pieces.append(piece)
@@ -104,7 +104,7 @@ class ChatCalls:
             call = self._begin(given_id, known)
         elif name and call.opened_empty and not call.pieces and not given_id and not call.id:
             call = self._begin("", None)
-        elif (name or piece.lstrip().startswith("{")) and call.is_whole():
+        elif ((name and call.name) or piece.lstrip().startswith("{")) and call.is_whole():
             is_another = name and piece and not call.id
             call = self._begin(given_id, None if is_another else call.original or call)
         self._by_index[index] = call

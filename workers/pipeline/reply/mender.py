@@ -58,5 +58,11 @@ class Mender(ABC):
             holder[name] = value
             self.changes += 1
 
+    def _events(self, payloads: list[Json], event: sse.Event, given: Json, changes: int) -> list[sse.Event]:
+        """The event itself, if its payload is all that is to be sent and the count of changes is as it was."""
+        self.changes += len(payloads) != 1 or payloads[0] is not given
+        is_as_it_came = self.changes == changes and event.name == given["type"]
+        return [event] if is_as_it_came else list(map(sse.named, payloads))
+
     def _call_id(self, position: int) -> str:
         return "call_" + xxh3_64_hexdigest(f"{self._expected.request_id}:{position}".encode())

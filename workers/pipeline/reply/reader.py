@@ -25,6 +25,7 @@ _MENDERS: dict[Dialect, Callable[[Expected], Mender]] = {
     RESPONSES: ResponsesMender,
 }
 _PINGS = ("ping", "keepalive")
+_NOTHING = re.compile(rb"[\s:]*(?:null|ping|keep-?alive)?", re.IGNORECASE)
 _STREAM_START = re.compile(rb"\s*(?:event:|data:|:)")
 
 
@@ -59,8 +60,8 @@ class ReplyReader:
         except Refusal:
             if event.name == "error":
                 raise faults.ProviderError({"error": data.decode(errors="replace")}) from None
-            if not data or event.name in _PINGS or self.state.has_stopped:  # Nothing of the reply is lost.
-                return []
+            if _NOTHING.fullmatch(data) or event.name in _PINGS or self.state.has_stopped:
+                return []  # Nothing of the reply is lost.
             raise
         is_first = not self._has_read
         self._has_read = True

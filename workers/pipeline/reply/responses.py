@@ -1,23 +1,26 @@
 """Mends a Responses reply. Codex takes items only from `output_item.done`, and runs each call as it gets it."""
 
+import re
 from typing import Any
 
-from shared import sse
+from shared import sse, wire
 from shared.wire import Json, objects
 from workers.pipeline.reply import faults
-from workers.pipeline.reply.arguments import is_half
+from workers.pipeline.reply.arguments import is_half, value_of
 from workers.pipeline.reply.chat_calls import text_of
 from workers.pipeline.reply.mender import Expected, Mender
+from workers.pipeline.reply.responses_items import ADDED, CALLS, DONE, Items
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_CALLS = ("function_call", "custom_tool_call")
+_DELTA = re.compile(rb'"delta": *"((?:[^"\\]++|\\.)*+)"')
 _DETAILS = {"input_tokens_details": "cached_tokens", "output_tokens_details": "reasoning_tokens"}
 
 
 class ResponsesMender(Mender):
     def __init__(self, expected: Expected) -> None:
         super().__init__(expected)
-        self._added: list[Json] = []
+        self._has_started = False
+        self._items = Items(f"msg_{expected.request_id}")
         self._done: list[Json] = []
         self._has_half_call = False
 
@@ -26,17 +29,16 @@ class ResponsesMender(Mender):
         kind = payload.get("type") or event.name
         self._set(payload, "type", kind)
         before = []
-        if kind.endswith(".delta"):
-            self.has_output = self.has_output or bool(str(payload.get("delta") or "").strip())
-        elif kind == "response.output_item.added":
-            self._added.append(payload["item"])
-            self._hear(payload["item"])
-        elif kind == "response.output_item.done":
-            if not self._accept(payload["item"], self._done):
-                return []
-        elif kind in _ENDINGS:
-            before = self._finish(payload)
-        return [*before, sse.named(payload) if self.changes != changes or event.name != kind else event]
+        if not self._has_started and kind.startswith("response."):
+            self._has_started = True
+            before = [] if kind == "response.created" else [self._created(payload)]
+        return self._events(before + self._read(kind, payload), event, payload, changes)
+
+    def skim(self, run: sse.Run) -> bool:
+        if not super().skim(run) or len(self._items.open) != 1:
+            return False
+        self._items.open[0].pieces.append(wire.loads(b'"%b"' % b"".join(_DELTA.findall(run.data))))
+        return True
 
     def end(self, *, is_announced: bool) -> list[sse.Event]:
         raise faults.cut_off()  # Only the last event says that no item is to follow.
@@ -57,7 +59,33 @@ class ResponsesMender(Mender):
             self._mend_usage(reply["usage"])
         self.has_stopped = True
 
-    def _finish(self, payload: Json) -> list[sse.Event]:
+    def _created(self, first: Json) -> Json:
+        known = first.get("response") or {"id": f"resp_{self._expected.request_id}", "object": "response"}
+        return {"type": "response.created", "response": known | {"status": "in_progress", "output": [], "usage": None}}
+
+    def _read(self, kind: str, payload: Json) -> list[Json]:
+        """The payloads that stand for this one."""
+        if kind in _ENDINGS:
+            return [*self._finish(payload), payload]
+        if kind == ADDED:
+            self._hear(payload["item"])
+            return self._items.add(payload)
+        if kind == DONE:
+            return self._close(payload)
+        if kind.endswith(".delta"):
+            self.has_output = self.has_output or bool(str(payload.get("delta") or "").strip())
+        is_of_an_item = kind.endswith(".delta") or "output_index" in payload or "item_id" in payload
+        return self._items.extend(payload) if is_of_an_item else [payload]
+
+    def _close(self, payload: Json) -> list[Json]:
+        item = payload["item"]
+        streamed = self._items.close(payload)
+        if item.get("type") == "function_call" and not item.get("arguments"):
+            self._set(item, "arguments", "".join(streamed.pieces))
+        is_repeat = streamed.index is None and item in self._done
+        return [] if is_repeat or not self._accept(item, self._done) else self._items.done(streamed, payload)
+
+    def _finish(self, payload: Json) -> list[Json]:
         """Returns the events of the items that only the last event holds."""
         response = payload["response"]
         if payload["type"] == "response.failed":
@@ -66,18 +94,19 @@ class ResponsesMender(Mender):
         self._set(payload, "type", "response.incomplete" if is_incomplete else "response.completed")
         if response.get("status") not in ("failed", "cancelled"):
             self._set(response, "status", "incomplete" if is_incomplete else "completed")
-        self._set(response, "output", response.get("output") or list(self._done))
+        self._set(response, "output", response.get("output") or self._done + self._items.unfinished())
+        for item in response["output"]:
+            if item.get("type") == "function_call" and not item.get("arguments"):
+                streamed = (done for done in self._done if done.get("call_id") == item.get("call_id"))
+                self._set(item, "arguments", next(streamed, item).get("arguments"))
         self.whole(response)
-        events = []
-        for index, item in enumerate(response["output"]):
-            if not _is_among(item, self._done) and not _is_half_a_call(item):
-                steps = ["done"] if _is_among(item, self._added) else ["added", "done"]
-                events += [{"type": f"response.output_item.{s}", "output_index": index, "item": item} for s in steps]
-        calls = [item for item in self._added if item.get("type") in _CALLS]
-        if not is_incomplete and not all(_is_among(call, [*self._done, *response["output"]]) for call in calls):
+        missing = [item for item in response["output"] if not _is_among(item, self._done)]
+        payloads = [out for item in missing for out in self._close({"type": DONE, "item": item})]
+        calls = [item.opening for item in self._items.open if item.opening.get("type") in CALLS]
+        if not is_incomplete and not all(_is_among(call, self._done) for call in calls):
             raise faults.half_a_call()
         self.finished = True
-        return list(map(sse.named, events))
+        return payloads
 
     def _accept(self, item: Json, earlier: list[Json]) -> bool:
         """Add a finished item to the earlier ones, unless it is half a call or restates one."""
@@ -91,7 +120,7 @@ class ResponsesMender(Mender):
             self._set(item, "call_id", item.get("call_id") or item.get("id") or self._call_id(len(earlier)))
         elif kind == "reasoning":
             self._set(item, "summary", item.get("summary") or [])
-        if kind in _CALLS and any(_call(item) == _call(other) for other in earlier):
+        if kind in CALLS and any(_call(item) == _call(other) for other in earlier):
             return False
         self._hear(item)
         self.has_output |= kind == "reasoning" and any(map(item.get, ("summary", "content", "encrypted_content")))
@@ -119,18 +148,19 @@ class ResponsesMender(Mender):
 
 
 def _is_half_a_call(item: Json) -> bool:
-    if item.get("type") not in _CALLS:
+    if item.get("type") not in CALLS:
         return False
     return item.get("status") == "incomplete" or is_half(text_of(item.get("arguments")))
 
 
 def _call(item: Json) -> list[Any]:
-    return [item.get(name) for name in ("call_id", "name", "arguments", "input")]
+    arguments = text_of(item.get("arguments"))
+    return [item.get("call_id"), item.get("name"), item.get("input"), value_of(arguments) or arguments]
 
 
 def _is_among(item: Json, others: list[Json]) -> bool:
     """Some servers give an item a new id in each event, so only a call is told from others of its kind."""
     alike = [other for other in others if other.get("type") == item.get("type")]
-    if item.get("type") not in _CALLS:
+    if item.get("type") not in CALLS:
         return bool(alike)
     return any(not other.get("call_id") or item.get("call_id") in (None, other["call_id"]) for other in alike)

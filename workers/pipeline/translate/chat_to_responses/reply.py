@@ -141,8 +141,8 @@ class ChunkReply:
         return deltas
 
     def _end(self, response: Json) -> list[Json]:
-        unseen = [(index, item) for index, item in enumerate(response["output"]) if index not in self._items]
-        deltas = [delta for index, item in unseen for delta in self._close(index, item)]
+        unseen = [] if self._items else response["output"]  # A stream need not number them as this list does.
+        deltas = [delta for index, item in enumerate(unseen) for delta in self._close(index, item)]
         self._usage.read(response)
         parts = [part for item in self._items.values() for part in objects(item.get("content"))]
         reason = (response.get("incomplete_details") or {}).get("reason")

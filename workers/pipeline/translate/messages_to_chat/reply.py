@@ -44,6 +44,9 @@ class _Block:
     def said(self) -> str:
         return "".join(self.pieces)
 
+    def can_open(self) -> bool:
+        return bool(self.said.strip()) and self.opening.get("name") != ""
+
     def is_whole(self) -> bool:
         if self.kind != "tool_use":
             return True
@@ -164,9 +167,10 @@ class MessagesReply:
         if index not in self._calls:
             call_id = call_ids.distinct(text(call["id"]), self._taken)
             self._taken.add(call_id)
-            self._calls[index] = _Block({"type": "tool_use", "id": call_id, "name": function["name"], "input": {}})
+            self._calls[index] = _Block({"type": "tool_use", "id": call_id, "name": "", "input": {}})
             self._blocks.append(self._calls[index])
         block = self._calls[index]
+        block.opening["name"] += function.get("name") or ""
         if arguments := function.get("arguments"):
             block.pieces.append(text(arguments))
         block.echoed |= {name: call[name] for name in self._provider.echoed_fields if call.get(name)}
@@ -184,7 +188,7 @@ class MessagesReply:
             at = {"index": self._index}
             closing = self.ended or (self._live + 1 < len(self._blocks) and block.is_whole())
             # Anthropic would refuse the echo of a blank text.
-            if block.sent is None and (bool(block.said.strip()) or (closing and block.kind != "text")):
+            if block.sent is None and (block.can_open() or (closing and block.kind != "text")):
                 events.append({"type": "content_block_start", **at, "content_block": block.opening})
                 block.sent = 0
             if block.sent is not None:
