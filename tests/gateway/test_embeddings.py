@@ -1,11 +1,14 @@
 import json
+import threading
 
 import openai
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from shared import wire
 from tests.fleet import Fleet
+from workers.serving import offload
 
 VECTORS = b'{"object":"list","model":"m","data":[{"object":"embedding","index":0,"embedding":[0.30000001192092896]}]'
 USAGE = b',"usage":{"prompt_tokens":1200,"total_tokens":1200}}'
@@ -105,6 +108,28 @@ async def test_a_request_that_lacks_a_field_is_told_which(bench, fields, named):
 
     assert answer.status == 400
     assert answer.json["error"]["message"].startswith(named)
+
+
+@pytest.mark.parametrize("model", ["m\ud83d", "m" * 257])
+async def test_a_name_that_no_record_could_hold_is_refused(bench, embedder, model):
+    bench.worker(embedder.config().replace("[models.m]", '[models."m*"]'))
+
+    answer = await embed(bench, model=model)
+
+    assert answer.status == 400
+    assert not embedder.seen
+
+
+async def test_a_large_request_is_read_beside_the_event_loop(bench, embedder, monkeypatch):
+    threads = set()
+    scan = wire.scan
+    monkeypatch.setattr(wire, "scan", lambda *given: threads.add(threading.current_thread()) or scan(*given))
+    bench.worker(embedder.config())
+
+    answer = await embed(bench, input="x" * offload.LIGHT_BYTES)
+
+    assert answer.status == 200
+    assert threads and threading.main_thread() not in threads
 
 
 async def test_a_provider_that_has_no_embeddings_says_so(bench):

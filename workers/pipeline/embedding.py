@@ -1,6 +1,7 @@
 """An embeddings request: what goes to a target, and what it cost. It has no history and no cache."""
 
 import re
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,11 +11,11 @@ from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.usage.record import OutcomeKind, Record, Tokens
 from workers.pipeline.history import parse
+from workers.pipeline.history.blocks import BYTES_PER_TOKEN
+from workers.pipeline.history.chain import check_model
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 from workers.pipeline.translate import Ineligible
-
-BYTES_PER_TOKEN = 4
 
 
 class _Usage(msgspec.Struct):
@@ -29,19 +30,26 @@ class _Reply(msgspec.Struct):
     usage: _Usage | None = None
 
 
-class Ending(msgspec.Struct):
+class EmbeddingCall(NamedTuple):
+    envelope: Envelope
+    request: Request
+    tokens: int  # An estimate.
+
+
+class Progress(msgspec.Struct):
+    """How far an attempt has come. It is filled in on the way, since the call may be cancelled."""
+
     kind: OutcomeKind = "cancelled"
     status: int = 0
     reported: int = 0  # Tokens; 0 if the provider gave no figure.
 
 
-def read(body: bytes) -> Request:
+def read(envelope: Envelope, body: bytes) -> EmbeddingCall:
     request = parse.parse(CHAT, body).request
-    if not isinstance(request.get("model"), str) or not request.get("model"):
-        raise Refusal(400, "model: give the name of a model.")
+    check_model(request)
     if not isinstance(request.get("input"), str | list):
         raise Refusal(400, "input: give a string or a list.")
-    return request
+    return EmbeddingCall(envelope, request, _estimated_tokens(request.get("input")))
 
 
 def path_on(target: Target) -> str:
@@ -62,22 +70,10 @@ def reported_tokens(reply: bytes) -> int:
     return max(0, usage.prompt_tokens or usage.total_tokens) if usage else 0
 
 
-def estimated_tokens(request: Request) -> int:
-    """An input is text, or tokens by number, or a list of either."""
-
-    def count(given: object) -> int:
-        if isinstance(given, list):
-            return sum(map(count, given))
-        return len(wire.dumps(given)) // BYTES_PER_TOKEN + 1 if isinstance(given, str) else 1
-
-    return count(request.get("input"))
-
-
-def record_of(
-    envelope: Envelope, request: Request, target: Target, ending: Ending, record_id: str, at: float
-) -> Record:
-    was_refused = ending.kind == "failed" and ending.status != 200
-    tokens = Tokens(input=0 if was_refused else ending.reported or estimated_tokens(request))
+def record_of(call: EmbeddingCall, target: Target, progress: Progress, record_id: str, at: float) -> Record:
+    envelope = call.envelope
+    was_refused = progress.kind == "failed" and progress.status != 200
+    tokens = Tokens(input=0 if was_refused else progress.reported or call.tokens)
     cost = 0.0 if was_refused else target.cost(tokens)
     return Record(
         id=record_id,
@@ -88,17 +84,24 @@ def record_of(
         dialect="embeddings",
         shape="no-tools",
         tool_count=0,
-        model=request.get("model"),
+        model=call.request.get("model"),
         provider=target.provider.name,
         target_model=target.model,
-        outcome=ending.kind,
-        status=ending.status,
+        outcome=progress.kind,
+        status=progress.status,
         tokens=tokens,
         cost_usd=cost,
         baseline_usd=cost,
         price_is_estimated=target.price_is_estimated,
-        usage_is_estimated=not was_refused and not ending.reported,
+        usage_is_estimated=not was_refused and not progress.reported,
         key=envelope.key,
         session=envelope.session,
         tags=envelope.tags,
     )
+
+
+def _estimated_tokens(given: object) -> int:
+    """An input is text, or tokens by number, or a list of either."""
+    if isinstance(given, list):
+        return sum(map(_estimated_tokens, given))
+    return len(wire.dumps(given)) // BYTES_PER_TOKEN + 1 if isinstance(given, str) else 1

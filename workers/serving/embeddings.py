@@ -10,11 +10,11 @@ from shared.dialects import CHAT
 from shared.queue.protocol import Envelope
 from shared.usage.record import Tokens
 from workers.pipeline import embedding
-from workers.pipeline.embedding import Ending
-from workers.pipeline.history.request import Request
+from workers.pipeline.embedding import EmbeddingCall, Progress
 from workers.pipeline.planning.headers import forwarded_headers, forwarded_query, route_headers
 from workers.pipeline.route import Candidate, route_alone
 from workers.serving.failover import Failover
+from workers.serving.offload import compute
 from workers.sink import Sink
 from workers.spending.attempt_span import trace_attempt
 from workers.spending.budgets import Budgets
@@ -39,57 +39,60 @@ class Embeddings:
     clock: Callable[[], float]
 
     async def answer(self, envelope: Envelope, body: bytes, sink: Sink) -> None:
-        request = embedding.read(body)
+        call = await compute(envelope.tenant, len(body), embedding.read, envelope, body)
         sink.started(False)
-        targets = self.catalog.targets(envelope, request)
+        targets = self.catalog.targets(envelope, call.request)
         candidates = route_alone(
             targets,
-            self.catalog.routing(request.get("model")),
-            tokens=embedding.estimated_tokens(request),
+            self.catalog.routing(call.request.get("model")),
+            tokens=call.tokens,
             lot=envelope.request_id,
             cooling=await self.cooldowns.among(envelope.tenant, targets),
             rooms=await self.headroom.of(targets) if targets[0].is_pooled else {},
         )
-        await self.failover.run(envelope.tenant, candidates, partial(self._try_target, envelope, request, sink))
+        await self.failover.run(envelope.tenant, candidates, partial(self._try_target, call, sink))
 
-    async def _try_target(self, envelope: Envelope, request: Request, sink: Sink, candidate: Candidate) -> None:
+    async def _try_target(self, call: EmbeddingCall, sink: Sink, candidate: Candidate) -> None:
+        envelope = call.envelope
         target = candidate.target
         outgoing = Outgoing(
             dialect=CHAT,
             headers=forwarded_headers(envelope, target, CHAT),
-            body=embedding.request_for(target, request),
+            body=embedding.request_for(target, call.request),
             query=forwarded_query(envelope, target, CHAT),
             path=embedding.path_on(target),
         )
-        worst = Tokens(input=embedding.estimated_tokens(request) * TOKENS_PER_ESTIMATED)
+        worst = Tokens(input=call.tokens * TOKENS_PER_ESTIMATED)
         await sink.confirm()
         hold = await self.budgets.hold(envelope, target, worst)
-        ending = Ending()
+        progress = Progress()
         attempt = secrets.token_hex(12)
-        record_now = partial(embedding.record_of, envelope, request, target, ending, attempt, self.clock())
+        record_now = partial(embedding.record_of, call, target, progress, attempt, self.clock())
         self.meter.begin(record_now())
         try:
-            reply, headers = await self._exchange(candidate, outgoing, ending)
+            reply, headers = await self._exchange(candidate, outgoing, progress)
         except Failure as failure:
-            ending.kind = "failed"
-            ending.status = failure.status if failure.answered else ending.status
+            progress.kind = "failed"
+            progress.status = failure.status if failure.answered else progress.status
             raise
         finally:
             record = record_now()
             self.budgets.settle(hold, record.cost_usd or 0)
             self.meter.add(record)
             trace_attempt(record, target.provider, envelope.trace, "embeddings")
-        await sink.send(reply, last=True, status=ending.status, headers=headers)
+        await sink.send(reply, last=True, status=progress.status, headers=headers)
 
-    async def _exchange(self, candidate: Candidate, outgoing: Outgoing, ending: Ending) -> tuple[bytes, dict[str, str]]:
-        """The reply and its headers. `ending` is filled in on the way, since the call may be cancelled."""
+    async def _exchange(
+        self, candidate: Candidate, outgoing: Outgoing, progress: Progress
+    ) -> tuple[bytes, dict[str, str]]:
+        """The reply and its headers."""
         async with self.transport.open(candidate.target, outgoing) as response:
-            ending.status = response.status
+            progress.status = response.status
             self.headroom.note(candidate.target, response.headers)
             reply = await response.whole()
         try:
-            ending.reported = embedding.reported_tokens(reply)
+            progress.reported = embedding.reported_tokens(reply)
         except ValueError:
             raise Failure.of(CHAT, 502, "The provider's reply holds no embeddings.") from None
-        ending.kind = "ok"
+        progress.kind = "ok"
         return reply, wire.JSON | response.headers | route_headers(candidate.target, candidate.reason, ())

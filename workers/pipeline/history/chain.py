@@ -29,12 +29,16 @@ PARTIAL_FIELDS = ("previous_response_id", "conversation", "thread")  # The provi
 _ABSENT = Part(None)
 
 
-def check(request: Request) -> None:
-    """Refuse a request whose top level Kedge cannot work with. The rest is for the provider to judge."""
-    name = request.dialect.history_field
+def check_model(request: Request) -> None:
     model = request.get("model")
     if not isinstance(model, str) or not model.isprintable() or not 0 < len(model) <= 256:
         raise Refusal(400, "model: a model's name is required, of at most 256 characters.")
+
+
+def check(request: Request) -> None:
+    """Refuse a request whose top level Kedge cannot work with. The rest is for the provider to judge."""
+    name = request.dialect.history_field
+    check_model(request)
     if not isinstance(request.get("stream"), bool | None):
         raise Refusal(400, "stream: must be true or false.")
     for limit in OUTPUT_LIMIT_FIELDS:
