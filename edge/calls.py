@@ -97,9 +97,9 @@ class Calls:
         try:
             await rate.take(self._process, envelope.tenant)
             with contextlib.ExitStack() as held:
-                call = Pending(
-                    envelope, b"" if action == "models" else await self._bodies.read(request, held), held.close
-                )
+                body = b"" if action == "models" else await self._bodies.read(request, held)
+                call = Pending(envelope, body, held.close)
+                del body  # The call lets go of it once a worker has it.
                 async with self._dispatcher.running(call):
                     response = await Relay(request, self._dispatcher, call, self._process.config.limits).respond()
             status = response.status
@@ -116,11 +116,11 @@ class Calls:
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""
         config = self._process.config
-        tenants, keys = self._allowed(request)
-        if not config.models and "*" in tenants and "*" in keys:
+        of_tenant, of_key = self._allowed(request)
+        if not config.models and "*" in of_tenant and "*" in of_key:
             return await self._call("models", request)
-        names = [name for name in dict.fromkeys([*config.models, *tenants, *keys]) if "*" not in name]
-        names = [name for name in names if allows(tenants, name) and allows(keys, name)]
+        names = [name for name in dict.fromkeys([*config.models, *of_tenant, *of_key]) if "*" not in name]
+        names = [name for name in names if allows(of_tenant, name) and allows(of_key, name)]
         page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
         return web.json_response({"object": "list", "data": list(map(_model_entry, names))} | page)
 

@@ -30,6 +30,8 @@ NO_WORKER = "No Kedge worker is running."
 NO_REDIS = "Kedge cannot use its Redis."
 LOST_FRAME = "Part of the reply was lost inside Kedge."
 
+_QUEUE_IS_FULL = 1
+# Gives the ticket's place in the stream, or 0 if no worker is running, or `_QUEUE_IS_FULL`.
 _ENQUEUE = Script("""
 if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
 if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[2]) then return 1 end
@@ -71,7 +73,7 @@ class Dispatcher:
         while not call.frames:
             if call.fault:
                 raise call.fault
-            if not call.id:
+            if not call.id:  # Its worker has died or declined it.
                 await self._enqueue(call)
                 continue
             call.changed.clear()
@@ -84,7 +86,7 @@ class Dispatcher:
         # Those that are here go in one write, up to any that has a status of its own.
         while call.frames and not call.frames[0].status and len(frame.data) < protocol.WINDOW_BYTES // 4:
             following = call.frames.popleft()
-            frame.data = frame.data + following.data
+            frame.data += following.data
             frame.last = following.last
         call.taken += len(frame.data)
         if call.taken - call.told >= protocol.WINDOW_BYTES // 4 and not call.ended:
@@ -98,36 +100,17 @@ class Dispatcher:
         return False
 
     def on_note(self, note: AnyNote) -> None:
-        if isinstance(note, Alive):
-            for name, frames in note.calls.items():
-                if (call := self._heard_of(name, note.sender)) and frames != call.received:
-                    call.fail("gap", unavailable(LOST_FRAME))
-            return
-        if isinstance(note, Pull) and (call := self._calls.get(note.call)):
-            call.worker = call.worker or note.sender
-        if isinstance(note, Cancel):
-            if (call := self._calls.get(note.call)) and call.offer:
-                self._queue_again(call)
-            return
-        if not (call := self._heard_of(note.call, note.sender)):
-            return
-        if isinstance(note, Pull):
-            call.takes_offers = note.takes_offers
-            pieces = [bytes(protocol.piece(call.body, index)) for index in note.pieces]
-            self._pubsub.send(call.worker, Pieces(call.id, self._pubsub.name, call.envelope, pieces))
-        elif isinstance(note, Started):
-            call.started = True
-            call.stream = note.stream
-            call.drop_body()
-            if call.takes_offers:
-                self._affinity.remember(call.ticket, call.worker)
-        elif isinstance(note, Frame) and note.number != call.received:
-            call.fail("gap", unavailable(LOST_FRAME))
-        elif isinstance(note, Frame):
-            call.received = call.received + 1
-            call.ended = note.last
-            call.frames.append(note)
-            call.changed.set()
+        match note:
+            case Pull():
+                self._on_pull(note)
+            case Started():
+                self._on_started(note)
+            case Frame():
+                self._on_frame(note)
+            case Alive():
+                self._on_alive(note)
+            case Cancel():
+                self._on_offer_declined(note)
 
     def on_gone(self, worker: str) -> None:
         for call in [call for call in self._calls.values() if call.worker == worker and not call.ended]:
@@ -156,12 +139,49 @@ class Dispatcher:
             for worker, taken in wanted.items():
                 self._pubsub.send(worker, Alive("", self._pubsub.name, taken))
 
+    def _on_pull(self, note: Pull) -> None:
+        """The first worker to ask for a call's body has claimed it."""
+        if (call := self._calls.get(note.call)) and not call.worker:
+            call.worker = note.sender
+        if call := self._heard_of(note.call, note.sender):
+            call.takes_offers = note.takes_offers
+            pieces = [bytes(protocol.piece(call.body, index)) for index in note.pieces]
+            self._pubsub.send(call.worker, Pieces(call.id, self._pubsub.name, call.envelope, pieces))
+
+    def _on_started(self, note: Started) -> None:
+        if call := self._heard_of(note.call, note.sender):
+            call.started = True
+            call.stream = note.stream
+            call.drop_body()
+            if call.takes_offers:
+                self._affinity.remember(call.ticket, call.worker)
+
+    def _on_frame(self, frame: Frame) -> None:
+        if not (call := self._heard_of(frame.call, frame.sender)):
+            return
+        if frame.number != call.received:
+            call.fail("gap", unavailable(LOST_FRAME))
+            return
+        call.received += 1
+        call.ended = frame.last
+        call.frames.append(frame)
+        call.changed.set()
+
+    def _on_alive(self, note: Alive) -> None:
+        for name, frames in note.calls.items():
+            if (call := self._heard_of(name, note.sender)) and frames != call.received:
+                call.fail("gap", unavailable(LOST_FRAME))
+
+    def _on_offer_declined(self, note: Cancel) -> None:
+        if (call := self._calls.get(note.call)) and call.offer:
+            self._queue_again(call)
+
     async def _enqueue(self, call: Pending) -> None:
         if not self._pubsub.listening.is_set():
             raise unavailable(NO_REDIS)
         call.id = secrets.token_hex(8)
         call.heard = time.monotonic()
-        call.queueings = call.queueings + 1
+        call.queueings += 1
         self._calls[call.id] = call
         pieces = protocol.piece_digests(call.body)
         tenant = call.envelope.tenant
@@ -169,10 +189,10 @@ class Dispatcher:
         if call.queueings == 1 and self._offer(call):
             return
         entry = await self._add_ticket(call, self._limits.queue_length)
-        if entry == 1 and self._is_modest(call):
+        if entry == _QUEUE_IS_FULL and self._is_modest(call):
             entry = await self._add_ticket(call, OVERDRAFT * self._limits.queue_length)
         if isinstance(entry, int):
-            raise unavailable("Kedge's queue is full." if entry else NO_WORKER)
+            raise unavailable("Kedge's queue is full." if entry == _QUEUE_IS_FULL else NO_WORKER)
         call.entry = entry
 
     async def _add_ticket(self, call: Pending, longest: int) -> bytes | int:
@@ -209,7 +229,8 @@ class Dispatcher:
         """Under a new id, so that whatever its last worker still says of it is answered with `Cancel`."""
         self._close_offer(call)
         del self._calls[call.id]
-        call.id = call.worker = ""
+        call.id = ""
+        call.worker = ""
         call.changed.set()
 
     def _heard_of(self, name: str, worker: str) -> Pending | None:

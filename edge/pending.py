@@ -19,16 +19,19 @@ class Pending:
         self.envelope = envelope
         self.body = body
         self._release = release  # Called once the body is no longer held.
-        self.id = self.worker = ""
+        self.id = ""  # Empty until it is queued, and while it waits to be queued again.
+        self.worker = ""
         self.ticket: Ticket
         self.entry = b""  # Its ticket's place in the stream.
         self.offer: asyncio.TimerHandle | None = None  # Runs until the worker that it was offered to answers.
-        self.takes_offers = False  # Its worker does.
+        self.takes_offers = False  # Its worker is of a version that knows `Offer`.
         self.queueings = 0
-        self.heard = 0.0
-        self.started = self.stream = False
-        self.received = 0
-        self.taken = self.told = 0  # Bytes that the client has taken, now and when the worker was last told.
+        self.heard = 0.0  # When it was queued, or its worker last spoke of it.
+        self.started = False
+        self.stream = False
+        self.received = 0  # Frames.
+        self.taken = 0  # Bytes that the client has taken.
+        self.told = 0  # How many of those the worker knows of.
         self.frames: deque[Frame] = deque()
         self.ended = False
         self.fault: Refusal | None = None

@@ -13,7 +13,7 @@ from shared.config.limits import Limits
 from shared.dialects import RESPONSES
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import WINDOW_BYTES, Frame
-from shared.redis.store import refusal_for
+from shared.redis.faults import refusal_for
 
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -96,9 +96,9 @@ class Relay:
     def _keep_alive(self) -> bytes:
         """Only an event resets Codex's idle timer, but OpenAI's SDKs raise on one before `response.created`."""
         is_sdk = "x-stainless-lang" in self._request.headers
-        return (
-            sse.COMMENT if self._dialect is RESPONSES and is_sdk and not self._has_opened else self._dialect.keep_alive
-        )
+        if self._dialect is RESPONSES and is_sdk and not self._has_opened:
+            return sse.COMMENT
+        return self._dialect.keep_alive
 
     async def _write(self, response: web.StreamResponse, data: bytes, *, last: bool = False) -> None:
         # Timers, since aiohttp cannot write again on a connection where a write was cancelled.

@@ -30,6 +30,7 @@ def build_gateway(
     clock: Callable[[], float] = time.time,
     *,
     earlier: Gateway | None = None,
+    confirms_reasoning: bool = True,
 ) -> Gateway:
     """`clock` is the time by which caches expire. A replay brings its own.
 
@@ -44,14 +45,15 @@ def build_gateway(
     recorder = Recorder(budgets, conversations, meter)
     keep_warm = KeepWarm(config, transport, recorder, conversations, clock)
     sender = Sender(
-        transport,
-        recorder,
-        conversations.prefixes,
-        conversations.headroom,
-        keep_warm,
-        clock,
-        conversations.saved_context,
-        config.limits.keep_alive_seconds,
+        transport=transport,
+        recorder=recorder,
+        prefixes=conversations.prefixes,
+        headroom=conversations.headroom,
+        keep_warm=keep_warm,
+        clock=clock,
+        saved_context=conversations.saved_context,
+        keep_alive_seconds=config.limits.keep_alive_seconds,
+        confirms_reasoning=confirms_reasoning,
     )
     failover = Failover(config.failover, conversations.cooldowns)
     embeddings = Embeddings(

@@ -10,7 +10,7 @@ from shared import wire
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
-from shared.redis.store import refusal_for
+from shared.redis.faults import refusal_for
 from workers.pipeline.call import Call
 from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import PlanOptions

@@ -29,7 +29,7 @@ async def serve(process: Process) -> None:
     app.router.add_get("/metrics", access.own_metrics)
     async with (
         role.listening(app, process),
-        role.background(intake.beat(), meter.resend(), gateway.keep_warm(), BudgetAlerts(process).run()),
+        role.background(intake.beat(), meter.beat(), gateway.keep_warm(), BudgetAlerts(process).run()),
     ):
         await asyncio.gather(intake.take_calls(), batches.run())
     await gateway.close()

@@ -70,8 +70,8 @@ class BatchService:
                     chunk = []
                     size = 0
                 chunk.append(item)
-                size = size + len(item.text)
-                batch.total = batch.total + 1
+                size += len(item.text)
+                batch.total += 1
             await self._append_items(batch, chunk)
         await together(self.store, [*batch.saving(prefix), *jobs.queueing(batch, envelope, self.process.launch.secret)])
         log.info("batch accepted", request_id=request[REQUEST_ID], tenant=batch.tenant, id=batch.id, items=batch.total)

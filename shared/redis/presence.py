@@ -14,10 +14,10 @@ LOOKS = 11
 LOOK_SECONDS = 0.5
 
 
-def show(store: Store, key: str) -> None:
+def show(store: Store, key: str, life_ms: int = LIFE_MS) -> None:
     """To be called every second, or more often."""
-    store.tell("SET", key, 1, "PX", LIFE_MS)
-    store.tell("PEXPIRE", key, LIFE_MS)  # A full Redis refuses the SET, but not this.
+    store.tell("SET", key, 1, "PX", life_ms)
+    store.tell("PEXPIRE", key, life_ms)  # A full Redis refuses the SET, but not this.
 
 
 async def dead(store: Store, keys: Collection[str]) -> set[str]:

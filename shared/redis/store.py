@@ -13,7 +13,6 @@ from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.exceptions import NoScriptError, RedisError
 
 from shared.redis import address, faults, keys
-from shared.redis.faults import refusal_for as refusal_for
 from shared.redis.journal import Journal
 from shared.redis.link import Argument, Link
 

@@ -16,7 +16,7 @@ from shared.config.settings import DEFAULT_TENANT
 from shared.config.tenants import ClientKey
 from shared.dialects import CHAT, DIALECTS, MESSAGES, VERSION_PREFIX, Dialect
 from shared.dialects.errors import Refusal
-from shared.redis.store import refusal_for
+from shared.redis.faults import refusal_for
 from shared.server.client_keys import ended_message
 from shared.server.role import Process, is_loopback
 from shared.telemetry import metrics

@@ -16,7 +16,7 @@ from redis.exceptions import RedisError
 from shared.config.usage import Usage
 from shared.dialects.errors import Refusal
 from shared.redis import keys
-from shared.redis.store import refusal_for
+from shared.redis.faults import refusal_for
 from shared.usage.answers import Answer, answer
 from shared.usage.query import ROUTES, Query, Question
 from shared.usage.sources import Sources

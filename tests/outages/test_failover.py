@@ -70,7 +70,7 @@ async def test_usage_spending_and_keys_are_stored_again(redis):
 
         account = await spend(1)
         old = await client_keys.add(KeyTerms(tenant="t", name="old"), key_hash("kedge_old"), "admin")
-        async with background(meter.resend()):
+        async with background(meter.beat()):
             async with lost(redis, store, other):
                 meter.begin(record(id="under way"))
                 meter.add(record(id="ended"))

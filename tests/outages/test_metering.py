@@ -50,7 +50,7 @@ async def test_only_the_dead_workers_attempts_are_reaped(store):
     Meter(store).begin(record(id="abandoned"))
     living.begin(record(id="long"))
 
-    async with background(living.resend()):
+    async with background(living.beat()):
         await reap(store)
     living.add(record(id="long"))
 

@@ -74,7 +74,7 @@ class FleetRun:
                     return
                 wait = FIRST_WAIT_SECONDS * 2 ** min(tries, 8) * random.uniform(0.75, 1.25)
                 wait = min(wait, 1) if is_ours else failure.retry_after or wait
-                tries = tries + 1
+                tries += 1
                 until = time.monotonic() + min(wait, LONGEST_WAIT_SECONDS)
                 if reply.status in SLOW_DOWN and (tries <= MOST_FAULTS or self._successes == successes):
                     self._width = max(1, self._width / 2)

@@ -60,7 +60,7 @@ class Runner:
     async def run(self) -> None:
         """Stands in for arq's own loop, which ends at a Redis fault. On SIGTERM, the calls in flight finish."""
         stopping = self._process.stopping
-        async with role.background(self._runtime.meter.resend()):
+        async with role.background(self._runtime.meter.beat()):
             while not stopping.is_set():
                 with contextlib.suppress(RedisError):
                     await self._poll()

@@ -6,7 +6,6 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from shared.batches import room
 from shared.batches.jobs import GRACE_SECONDS
@@ -73,8 +72,9 @@ class BatchRuntime:
         failover = config.failover.model_copy(update={"retries": 0})
         for_items = config.model_copy(update={"cache": cache, "failover": failover})
         self.budgets = Budgets(config, store, time.time)
-        self.gateway: Gateway = build_gateway(for_items, store, self.meter, self._default_level, earlier=earlier)
-        self.gateway.sender = replace(self.gateway.sender, confirms_reasoning=False)
+        self.gateway: Gateway = build_gateway(
+            for_items, store, self.meter, self._default_level, earlier=earlier, confirms_reasoning=False
+        )
 
     async def has_room_for_results(self, tenant: str) -> bool:
         return await self._room.fits(tenant, 0, room.RESULT_TIMES, self.process.config.batches.storage_mb)
@@ -84,7 +84,8 @@ class BatchRuntime:
         async with self._line:
             if next(self._started) % BURST:
                 return
-            began = woke = time.monotonic()
+            began = time.monotonic()
+            woke = began
             while woke - began < LONGEST_PAUSE_SECONDS:
                 await asyncio.sleep(NAP_SECONDS)
                 slept = woke

@@ -121,8 +121,8 @@ class ItemSorter:
                 betas = plan.headers.get("anthropic-beta", "")
                 lane = Lane(item.model, target.name, plan.request.dialect.name, betas, plan.options.drop_thinking)
                 body = self._lanes[lane][item.number] = plan.request.encode()
-                self._bytes = self._bytes + len(body)
-                self._count = self._count + 1
+                self._bytes += len(body)
+                self._count += 1
             return
         raise none_fits(unfit)
 

@@ -17,7 +17,8 @@ class EdgeChannel:
         self.ticket = ticket
         self.heard = time.monotonic()
         self.ended = False
-        self.frames = self._taken = 0
+        self.frames = 0
+        self._taken = 0  # Bytes that the client has taken.
         self.held = contextlib.ExitStack()  # What the call has taken of the room for bodies.
         self._pieces: asyncio.Future[Pieces] | None = None
         self._is_ours = asyncio.Event()  # The edge has answered, and will give the call to no other worker.
@@ -64,7 +65,7 @@ class EdgeChannel:
             self.ended = last and start + step >= len(data)
             frame = Frame(self.ticket.call, self._pubsub.name, self.frames, piece, self.ended, status, headers or {})
             self._pubsub.send(self.ticket.edge, frame, may_wait=True)
-            self.frames = self.frames + 1
+            self.frames += 1
             status = 0
             headers = None
         if last:

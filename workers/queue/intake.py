@@ -14,7 +14,8 @@ from redis.exceptions import RedisError
 from shared.queue import protocol
 from shared.queue.allowance import has_room
 from shared.queue.protocol import GROUP, Alive, AnyNote, Cancel, Envelope, Offer, Pieces, Ticket
-from shared.redis import keys
+from shared.redis import keys, presence
+from shared.redis.link import Link
 from shared.server.role import Process
 from shared.telemetry import metrics
 from workers.queue.edge_channel import EdgeChannel
@@ -24,6 +25,8 @@ from workers.sink import Sink
 UNCLAIMED_MS = 2000  # A ticket that was read this long ago, and never claimed, was read by a dead worker.
 ALIVE_MS = int(5000 * protocol.BEAT_SECONDS)
 CLOCK_SKEW_SECONDS = 60
+TICKETS_AT_ONCE = 16
+PAUSE_SECONDS = 0.02
 IN_FLIGHT = Gauge("kedge_calls_in_flight", "Interactive calls that this worker is running.")
 QUEUE_WAIT = Histogram("kedge_queue_wait_seconds", "From a call's ticket to its claim.", buckets=metrics.SECONDS)
 
@@ -42,6 +45,8 @@ class Intake:
         self._running: Counter[str] = Counter()  # Calls, by tenant.
         self._fetcher = Fetcher(process.config)
         self._looked_at = b"0"  # The last ticket that this worker saw while it was full.
+        self._reaped_at = 0.0
+        self._reaped_to = b"0"  # Where the search for dead workers' tickets goes on.
         process.pubsub.on_note = self._on_note
         process.pubsub.on_gone = self._on_gone
         IN_FLIGHT.set_function(lambda: len(self._channels))
@@ -52,43 +57,24 @@ class Intake:
     async def take_calls(self) -> None:
         """Run calls until the process is told to stop, then finish those that are begun."""
         link = self._store.link()
-        reaped = 0.0
-        cursor = b"0"
         while not self._process.stopping.is_set():
-            room = min(16, self._limits.calls_per_worker - len(self._channels))
-            if room <= 0 or not self._pubsub.listening.is_set():
-                if self._pubsub.listening.is_set():
-                    await self._make_exceptions()
-                await asyncio.sleep(0.02)
-                continue
-            # Workers share one consumer name: a ticket is theirs only from the read to the claim.
-            read = ("XREADGROUP", "GROUP", GROUP, GROUP, "COUNT", room, "BLOCK", 500, "STREAMS", keys.TICKETS, ">")
-            try:
-                if time.monotonic() - reaped > protocol.BEAT_SECONDS:
-                    reaped = time.monotonic()
-                    reap = ("XAUTOCLAIM", keys.TICKETS, GROUP, GROUP, UNCLAIMED_MS, cursor, "COUNT", room)
-                    cursor, entries, *_ = await self._store.ask(*reap)
-                    self._claim(entries)
-                    continue
-                streams = await link.ask(*read)
-                self._claim(streams[0][1] if streams else [])
-            except RedisError:
-                self._store.tell("XGROUP", "CREATE", keys.TICKETS, GROUP, "0", "MKSTREAM")  # Redis may be a new one.
-                await asyncio.sleep(0.05)
+            room = min(TICKETS_AT_ONCE, self._limits.calls_per_worker - len(self._channels))
+            if not self._pubsub.listening.is_set():
+                await asyncio.sleep(PAUSE_SECONDS)
+            elif room <= 0:
+                await self._take_fair_shares()
+                await asyncio.sleep(PAUSE_SECONDS)
+            else:
+                await self._take_tickets(link, room)
         link.close()
-        if tasks := list(self._tasks.values()):
-            await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)  # A cancelled call is metered on its way out.
+        await self._drain()
 
     async def beat(self) -> None:
         """Show that this worker lives, and stop the calls that their edge no longer speaks of."""
         await self._pubsub.listening.wait()
         while True:
             if await self.is_taking_calls():
-                self._store.tell("SET", keys.WORKER_ALIVE, 1, "PX", ALIVE_MS)
-                self._store.tell("PEXPIRE", keys.WORKER_ALIVE, ALIVE_MS)  # A full Redis refuses the SET, but not this.
+                presence.show(self._store, keys.WORKER_ALIVE, ALIVE_MS)
             self._looked_at = b"0"  # A tenant's share may have room by now.
             running: dict[str, dict[str, int]] = defaultdict(dict)
             now = time.monotonic()
@@ -101,7 +87,30 @@ class Intake:
                 self._pubsub.send(edge, Alive("", self._pubsub.name, frames))
             await asyncio.sleep(protocol.BEAT_SECONDS)
 
-    async def _make_exceptions(self) -> None:
+    async def _take_tickets(self, link: Link, most: int) -> None:
+        """Workers share one consumer name: a ticket is theirs only from the read to the claim."""
+        try:
+            if time.monotonic() - self._reaped_at > protocol.BEAT_SECONDS:
+                self._reaped_at = time.monotonic()
+                reap = ("XAUTOCLAIM", keys.TICKETS, GROUP, GROUP, UNCLAIMED_MS, self._reaped_to, "COUNT", most)
+                self._reaped_to, entries, *_ = await self._store.ask(*reap)
+            else:
+                read = ("XREADGROUP", "GROUP", GROUP, GROUP, "COUNT", most, "BLOCK", 500, "STREAMS", keys.TICKETS, ">")
+                streams = await link.ask(*read)
+                entries = streams[0][1] if streams else []
+            self._claim(entries)
+        except RedisError:
+            self._store.tell("XGROUP", "CREATE", keys.TICKETS, GROUP, "0", "MKSTREAM")  # Redis may be a new one.
+            await asyncio.sleep(0.05)
+
+    async def _drain(self) -> None:
+        if tasks := list(self._tasks.values()):
+            await asyncio.wait(tasks, timeout=self._limits.drain_seconds)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)  # A cancelled call is metered on its way out.
+
+    async def _take_fair_shares(self) -> None:
         """While full, take the calls of tenants that have less than their share, and leave the rest in the queue."""
         with contextlib.suppress(RedisError):
             entries = await self._store.ask("XRANGE", keys.TICKETS, b"(" + self._looked_at, "+", "COUNT", 500)

@@ -73,7 +73,8 @@ class Embeddings:
             reply, headers = await self._exchange(candidate, outgoing, progress)
         except Failure as failure:
             progress.kind = "failed"
-            progress.status = failure.status if failure.answered else progress.status
+            if failure.answered:
+                progress.status = failure.status
             raise
         finally:
             record = record_now()

@@ -8,7 +8,7 @@ from redis.exceptions import RedisError
 from shared import sse, wire
 from shared.dialects import RESPONSES
 from shared.dialects.errors import Refusal
-from shared.redis.store import refusal_for
+from shared.redis.faults import refusal_for
 from shared.usage.record import OutcomeKind
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.trail import Trail
@@ -42,7 +42,7 @@ class Attempt:
     is_extra: bool = False  # Only Kedge would have made it.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sender:
     """What the exchanges of one gateway have in common."""
 
@@ -54,7 +54,7 @@ class Sender:
     clock: Callable[[], float]
     saved_context: SavedContext
     keep_alive_seconds: float
-    confirms_reasoning: bool = True  # A batch does not: it would buy the reply again, and it waits for Redis anyway.
+    confirms_reasoning: bool  # A batch does not: it would buy the reply again, and it waits for Redis anyway.
 
     async def send(self, attempt: Attempt, sink: Sink) -> None:
         """Raises `Failure` or `NoTextReply` only while the client has had no part of the reply."""
@@ -80,7 +80,8 @@ class Exchange:
         self._dialect = attempt.plan.request.dialect
         self._rewriter = Rewriter(attempt.call, attempt.plan)
         self._reader = self._rewriter.reader
-        self._began = self._answered = sender.clock()
+        self._began = sender.clock()
+        self._answered = self._began
         self._is_stream = bool(attempt.plan.request.get("stream"))
         self._has_begun = False
         self._status = 0
@@ -110,14 +111,16 @@ class Exchange:
 
     async def _fail(self, failure: Failure) -> None:
         if not self._has_output:
-            self._status = failure.status if failure.answered else self._status
+            if failure.answered:
+                self._status = failure.status
             self._conclude("failed", leaves_trail=False)
             raise failure
         self._conclude("failed")
         await self._outlet.flush(self._rewriter.failure(failure.status, failure.body, failure.events))
 
     async def _relay(self, response: Response) -> None:
-        self._status = self._outlet.status = response.status
+        self._status = response.status
+        self._outlet.status = response.status
         self._sender.headroom.note(self._plan.target, response.headers)
         headers = response.headers | route_headers(self._plan.target, self._attempt.reason, self._plan.dropped)
         self._outlet.headers = headers | ({"content-type": "text/event-stream"} if self._is_stream else wire.JSON)

@@ -41,8 +41,9 @@ class Failover:
             if turn.due > clock():
                 await asyncio.sleep(turn.due - clock())
             target = turn.candidate.target
+            reason = "ineligible" if unfit and not failures else turn.candidate.reason
             try:
-                return await serve(Candidate(target, "ineligible") if unfit and not failures else turn.candidate)
+                return await serve(Candidate(target, reason))
             except Ineligible as why:
                 unfit.append(f"{target.name}: {why}")
             except Failure as failure:

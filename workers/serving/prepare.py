@@ -27,7 +27,7 @@ from workers.state.ledger import Ledger
 from workers.targets.catalog import Catalog
 
 COMPRESSION_HEADER = "x-kedge-compression"
-COMPRESSION_BYTES_PER_TOKEN = 20  # That could be parsed in the time that it takes to compress one.
+COMPRESSION_BYTES_PER_TOKEN = 20  # Compressing a token takes as long as parsing this many bytes.
 FAILURES = Counter("kedge_compressor_failures", "Tool results sent unedited because the compressor raised.")
 
 
@@ -87,8 +87,9 @@ class Preparer:
             options = replace(options, drop_thinking=True)
         if keeps_state(call.envelope.dialect, target.provider):
             options = replace(options, kept=await self._conversations.saved_context.reasoning(call, target))
-        is_new_there = not call.trail or call.trail.target != target.id
-        size = max(call.history.unread_bytes, call.history.tokens * BYTES_PER_TOKEN * is_new_there)
+        size = call.history.unread_bytes
+        if not call.trail or call.trail.target != target.id:  # Every turn is yet to be fitted to this target.
+            size = max(size, call.history.tokens * BYTES_PER_TOKEN)
         return await compute(call.envelope.tenant, size, plan, call, target, options)
 
     async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> _Anchoring:
@@ -107,7 +108,7 @@ class Preparer:
                 known = reading.known
             elif anchored.request:
                 return _Anchoring(anchored.request, anchored.saved, reading.known.covers(history))
-            else:
+            else:  # There were too many new results for one step.
                 known = Known(anchored.entries)
 
     def _policy(self, envelope: Envelope) -> Policy:

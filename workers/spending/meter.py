@@ -73,7 +73,7 @@ class Meter:
             _series(MISSED, record.tenant, miss.cause).inc(miss.tokens)
             log.info("cache miss", **names, **msgspec.structs.asdict(miss))
 
-    async def resend(self) -> None:
+    async def beat(self) -> None:
         """Show the reaper that the attempts under way have a worker, and store them again if Redis may lack them."""
         replaced_at = self._store.replaced_at
         while True:

@@ -161,7 +161,7 @@ def _content(role: str, content: Any, turn: Part) -> list[Block]:
             continue
         for before in skipped:
             block.markers = before.markers + block.markers
-            block.positions = block.positions + 1
+            block.positions += 1
         blocks.append(block)
         skipped = []
     return blocks

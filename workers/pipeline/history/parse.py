@@ -175,7 +175,7 @@ class _Parser:
         if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
             _check_depth(value)
         self.at = end
-        self.offset = self.offset + len(raw)
+        self.offset += len(raw)
         return value, raw
 
     def _take(self, mark: str) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from shared.dialects import CHAT, MESSAGES, RESPONSES
+from shared.config.providers import MarkerStyle, Provider
+from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.wire import Json
 from workers.pipeline.cache import breakpoints, markers
 from workers.pipeline.cache.breakpoints import MarkerSpec, Placed
@@ -56,10 +57,7 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     target = as_known(target, lesson, call.envelope.headers)
     provider = target.provider
     dialect = dialect_for(call.envelope.dialect, provider)
-    if call.envelope.action == "compact" and dialect is not RESPONSES:
-        raise Ineligible("/responses/compact needs a provider that speaks Responses")
-    if need := fields.unserved(call.anchored, provider):
-        raise Ineligible(f"does not serve {need}")
+    _check_served(call, provider, dialect)
     style = provider.markers.get(dialect.name)
     forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
     betas = fields.betas(call.betas, provider) if dialect is MESSAGES else ""
@@ -67,25 +65,23 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
     options = replace(options, restore_tools=source is not call.history)
     request = markers.strip(given, style, source.marked)
+
     translated = translate(request, provider, target.model, call.betas, options.kept)
     request = _asking_for_usage(_with_affinity(translated.request, call, target))
     if target.body and not call.envelope.action:
         request = request.setting(**target.body)
+
     fitted = fit(request, target, lesson, call.tokens)
     request = fitted.request
     if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
         request, betas = thinking.drop_unbound(request, betas, provider)
+
     if not provider.takes_top_marker and request.get("cache_control"):
         request = breakpoints.with_top_marker_on_block(History(request))
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
     placed = Placed(request)
     if style and not call.envelope.action:
-        warm = call.warmth(target, source.toolset)
-        long = options.long or _was_long(call, target)
-        through, *safer = writes.lengths(call, target, unmarked, restores_tools=options.restore_tools, long=long)
-        is_cold_write = not warm and not call.is_one_off and through > unmarked.head
-        long = bool(forecast.long) and (long or (is_cold_write and forecast.pays_to_write_long()))
-        spec = MarkerSpec(style, provider.min_prefix_tokens, long, through, warm.written if warm else None, safer)
+        spec = _marker_spec(call, target, options, style, source, unmarked, forecast)
         placed = breakpoints.place(unmarked, spec)
 
     return Plan(
@@ -107,15 +103,44 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     )
 
 
+def _check_served(call: Call, provider: Provider, dialect: Dialect) -> None:
+    if call.envelope.action == "compact" and dialect is not RESPONSES:
+        raise Ineligible("/responses/compact needs a provider that speaks Responses")
+    if need := fields.unserved(call.anchored, provider):
+        raise Ineligible(f"does not serve {need}")
+
+
+def _marker_spec(
+    call: Call,
+    target: Target,
+    options: PlanOptions,
+    style: MarkerStyle,
+    source: History,
+    unmarked: History,
+    forecast: CostForecast,
+) -> MarkerSpec:
+    """How much to write, and for how long. Only a cold write can move to the long lifetime."""
+    warm = call.warmth(target, source.toolset)
+    must_be_long = options.long or _was_long(call, target)
+    through, *safer = writes.lengths(call, target, unmarked, restores_tools=options.restore_tools, long=must_be_long)
+    is_cold_write = not warm and not call.is_one_off and through > unmarked.head
+    return MarkerSpec(
+        style=style,
+        minimum=target.provider.min_prefix_tokens,
+        long=bool(forecast.long) and (must_be_long or (is_cold_write and forecast.pays_to_write_long())),
+        through=through,
+        previous=warm.written if warm else None,
+        safer=safer,
+    )
+
+
 def _with_tools(call: Call, target: Target) -> tuple[Request, History]:
     """The anchored request and the client's history, each with the conversation's tools if those are to be restored."""
-    stored = _tools_to_restore(call, target)
-    if (
-        stored
-        and (request := tools.restore(call.anchored, stored))
-        and (own := tools.restore(call.history.request, stored))
-    ):
-        return request, History(own)
+    if stored := _tools_to_restore(call, target):
+        anchored = tools.restore(call.anchored, stored)
+        own = tools.restore(call.history.request, stored)
+        if anchored and own:
+            return anchored, History(own)
     return call.anchored, call.history
 
 
