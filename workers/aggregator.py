@@ -20,7 +20,7 @@ from redis.exceptions import RedisError
 
 from shared.config.usage import Usage
 from shared.redis import keys
-from shared.redis.link import Command
+from shared.redis.link import Command, hash_of
 from shared.redis.store import Script, Store
 from shared.server import access, role
 from shared.usage import record, remote, routes
@@ -131,12 +131,11 @@ class Aggregator:
         fresh = [attempt for attempt, when in zip(batch.attempts.values(), counted, strict=True) if when is None]
         rollup = Rollup(fresh, self._settings)
         hashes = await asyncio.gather(*(ask("HGETALL", keys.rollup_table(*table)) for table in rollup.tables))
-        stored = [dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)) for flat in hashes]
         commands: list[Command] = [
             ("XDEL", keys.USAGE, *batch.taken),
             ("SET", keys.ROLLUP_REVISION, secrets.token_hex(8)),
             *_remember(batch, fresh),
-            *rollup.commands(dict(zip(rollup.tables, stored, strict=True))),
+            *rollup.commands(dict(zip(rollup.tables, map(hash_of, hashes), strict=True))),
         ]
         if self._settings.database:
             commands += [

@@ -17,7 +17,7 @@ from rich.text import Text
 from kedge import options
 from kedge.remote import gateway_api
 from shared.config.settings import describe
-from shared.config.tenants import KeyTerms
+from shared.config.tenants import NAME_PATTERN, KeyTerms
 from shared.server.access import holds_key, key_hash, new_key
 
 SHOWN_ONCE = "The key, which is shown only this once:"
@@ -113,7 +113,7 @@ def revoke(key_id: str, url: str, key: str | None) -> None:
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
     """The terms that the options state, as JSON."""
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", given["tenant"]):
+    if not re.fullmatch(NAME_PATTERN, given["tenant"]):
         raise click.BadParameter("use 1 to 64 letters, digits, '_', '.' or '-'.", param_hint="TENANT")
     stated = {name: value for name, value in given.items() if value not in (None, ())}
     stated["tags"] = {name: value for name, _, value in (tag.partition("=") for tag in given["tags"])}

@@ -1,13 +1,12 @@
 """What `kedge usage` and `kedge advice` share: their options, the request, and how figures are worded."""
 
-import asyncio
 import json
 from collections.abc import Mapping
 from functools import partial
 
-import aiohttp
 import click
 
+from kedge.remote import gateway_api
 from shared.usage import fields
 from shared.usage.export import printable
 from shared.usage.totals import Row
@@ -41,7 +40,7 @@ def for_table(
 ) -> Row | None:
     """The answer, if it is to be shown as a table. In any other form it is printed here."""
     given = [(name, str(value)) for name, value in query.items() if value is not None]
-    answer = asyncio.run(_fetch(url, key, route, [*given, *where, ("format", "csv" if form == "csv" else "json")]))
+    answer = _fetch(url, key, route, [*given, *where, ("format", "csv" if form == "csv" else "json")])
     if isinstance(answer, bytes):
         click.echo(answer, nl=False)
     elif form == "json":
@@ -70,28 +69,9 @@ def say_what_is_kept(answer: Row) -> None:
         click.echo(printable(f"Nothing is kept from before {answer['retained_from']}."))
 
 
-async def _fetch(url: str, key: str | None, route: str, query: list[tuple[str, str]]) -> bytes | Row:
-    address = f"{url}/v1/usage/{route}"
-    headers = {"x-kedge-key": printable(key.strip())} if key else {}
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http,
-            http.get(address, params=query, headers=headers, allow_redirects=False) as response,
-        ):
-            body = await response.read()
-    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-        raise click.ClickException("--url: give an address such as http://127.0.0.1:8484.") from None
-    except (aiohttp.ClientError, TimeoutError) as fault:
-        reason = printable(str(fault)) or f"nothing came in {TIMEOUT_SECONDS} s"
-        raise click.ClickException(f"No answer from {url} ({reason}). Start `kedge up`, or set --url.") from None
-    if response.status == 401:
-        raise click.ClickException("The gateway needs a valid Kedge key: pass --key, or set KEDGE_KEY.")
-    if response.status == 200 and response.content_type == "text/csv":
-        return body
-    answer: Row = json.loads(body) if response.content_type == "application/json" else {}
+def _fetch(url: str, key: str | None, route: str, query: list[tuple[str, str]]) -> bytes | Row:
+    answer: bytes | Row = gateway_api.ask(url, key, "GET", f"/v1/usage/{route}", query=query, seconds=TIMEOUT_SECONDS)
     match answer:
-        case {"rows": list(), "retained_from": str()}:
+        case bytes() | {"rows": list(), "retained_from": str()}:
             return answer
-        case {"error": {"message": str(message)}}:
-            raise click.ClickException(printable(message))
-    raise click.ClickException(f"{url} answered {response.status} with no usage. Is it Kedge's address?")
+    raise gateway_api.not_kedge(url, 200)

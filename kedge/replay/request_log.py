@@ -6,7 +6,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from kedge.replay.recorded import Count, Notes, Place, Recorded, Time
 from shared.dialects import DialectName
-from shared.wire import Json
+from shared.wire import Json, objects
 
 GAP_SECONDS = 10
 NO_TIME = f"A request with no time came {GAP_SECONDS} s after the one above it."
@@ -49,16 +49,12 @@ class RequestLog:
 def _dialect(body: Json) -> DialectName:
     if "input" in body:
         return "responses"
-    messages = _objects(body.get("messages"))
-    tools = _objects(body.get("tools"))
+    messages = objects(body.get("messages"))
+    tools = objects(body.get("tools"))
     if "system" in body or any("name" in tool for tool in tools):
         return "messages"
     opens_with_system = any(message.get("role") in ("system", "developer") for message in messages[:1])
     if tools or opens_with_system or "max_tokens" not in body or any(m.get("role") == "tool" for m in messages):
         return "chat"
-    has_calls = any(block.get("type") == "tool_use" for m in messages for block in _objects(m.get("content")))
+    has_calls = any(block.get("type") == "tool_use" for m in messages for block in objects(m.get("content")))
     return "messages" if has_calls or "claude" in str(body.get("model")) else "chat"
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

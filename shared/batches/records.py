@@ -12,7 +12,7 @@ from shared.batches import room
 from shared.dialects import DIALECTS, Dialect, DialectName
 from shared.dialects.errors import Refusal, unavailable
 from shared.redis import keys
-from shared.redis.link import Command
+from shared.redis.link import Command, hash_of
 from shared.redis.store import Store
 
 VERSION = 1
@@ -59,7 +59,7 @@ class Stored(msgspec.Struct, kw_only=True):
     @classmethod
     async def find(cls, store: Store, tenant: str, name: str) -> Self | None:
         flat = await store.ask("HGETALL", keys.batch_part(tenant, "record", name))
-        fields = {field.decode(): value.decode() for field, value in zip(flat[::2], flat[1::2], strict=True)}
+        fields = {field: value.decode() for field, value in hash_of(flat).items()}
         if int(fields.get("version", 0)) > VERSION:
             raise unavailable(f"{name} was stored by a newer Kedge.")
         return msgspec.convert(fields, cls, strict=False) if "id" in fields else None

@@ -23,11 +23,11 @@ from shared.config.presets import PRESETS
 from shared.config.providers import Provider
 from shared.config.savings import Cache, Compression
 from shared.config.section import Section
-from shared.config.tenants import ClientKey, Tenant
+from shared.config.tenants import NAME_PATTERN, ClientKey, Tenant
 from shared.config.usage import Usage
 from shared.dialects import DIALECTS
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 DEFAULT_TENANT = "default"
 
 

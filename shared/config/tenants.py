@@ -11,6 +11,8 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 from shared.config.section import Section
 from shared.config.tags import Tags
 
+NAME_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"  # With no colon, so that no tenant's Redis keys begin like another's.
+
 BudgetPeriod = Literal["day", "month"]
 KeyHash = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
@@ -36,7 +38,7 @@ class Tenant(Section):
 class KeyTerms(Section):
     """What the maker of a client key chooses. Its limits hold beside its tenant's."""
 
-    tenant: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    tenant: str = Field(pattern=NAME_PATTERN)
     name: str = Field(default="", max_length=128)
     admin: bool = False
     tags: Tags = Field(default_factory=dict)

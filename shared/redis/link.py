@@ -157,3 +157,8 @@ class Link(asyncio.Protocol):
         transport, _ = await self._loop.create_connection(lambda: self, settings.host, settings.port, ssl=tls)
         if not transport.is_closing():
             keepalive.turn_on(transport.get_extra_info("socket"))
+
+
+def hash_of(reply: list[bytes]) -> dict[str, bytes]:
+    """A hash, which `Link` gives as its names and values in turn."""
+    return dict(zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True))

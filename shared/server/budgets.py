@@ -10,6 +10,7 @@ from typing import Any
 from shared.config.settings import Config
 from shared.config.tenants import ClientKey
 from shared.redis import keys
+from shared.redis.link import hash_of
 from shared.server.role import Process
 
 NANO = 10**9  # Sums are kept in whole nanodollars.
@@ -93,8 +94,7 @@ def _key_budget(key: ClientKey, now: datetime) -> Budget | None:
 
 async def _balance(process: Process, budget: Budget) -> Balance:
     key = process.keys.by_id(budget.key)
-    flat = await process.store.ask("HGETALL", budget.account)
-    fields = dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+    fields = hash_of(await process.store.ask("HGETALL", budget.account))
     holds = filter(None, map(_HOLD.fullmatch, fields.values()))
     abandoned = sum(int(hold[1]) for hold in holds if int(hold[2]) < time.time())  # A dead worker's count as spent.
     spent = int(fields.get("spent", 0)) + abandoned

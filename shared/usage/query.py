@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from shared.config.tenants import NAME_PATTERN
 from shared.config.usage import Usage
 from shared.dialects.errors import Refusal
 from shared.usage import fields, layout, periods
@@ -115,7 +116,7 @@ def _filters(question: Question, given: dict[str, str]) -> dict[str, str]:
     asked = filters.get("tenant")
     if not question.admin and asked not in (None, question.tenant):
         raise Refusal(403, "Another tenant's usage needs an admin key.")
-    if asked is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", asked):
+    if asked is not None and not re.fullmatch(NAME_PATTERN, asked):
         raise Refusal(400, "tenant: give a tenant's name from the config.")
     names_conversation = question.route == "calls" and "conversation" in filters  # Two tenants may use one name.
     if not question.admin or names_conversation:

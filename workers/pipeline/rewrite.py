@@ -7,7 +7,7 @@ from shared import sse, wire
 from shared.dialects import MESSAGES, RESPONSES
 from shared.dialects.errors import Refusal, response_failed
 from workers.pipeline.call import Call
-from workers.pipeline.fit import names
+from workers.pipeline.fit import fields, names
 from workers.pipeline.history.blocks import SYSTEM_ROLES
 from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply.chat import UsageChunk
@@ -39,8 +39,7 @@ class Rewriter:
         self._translation = Reply(request, target.provider, asked, int(call.now)) if translates else None
         # Claude Code drops the thinking of a reply that names another model than it asked for, and so loses the cache.
         self._alias = asked if not translates and self._dialect is MESSAGES and asked != target.model else None
-        options = request.get("stream_options")
-        self._hides_usage = not translates and not (isinstance(options, dict) and options.get("include_usage"))
+        self._hides_usage = not translates and not fields.asks_for_usage(request)
 
     @property
     def awaits_text(self) -> bool:

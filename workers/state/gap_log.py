@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import get_args
 
 from shared.redis import keys
+from shared.redis.link import hash_of
 from shared.redis.store import Store
 from workers.pipeline.cache.gaps import Gaps, Waits, bucket
 from workers.pipeline.cache.trail import Ending, Trail
@@ -59,13 +60,12 @@ class GapLog:
             *(ask("ZRANGE", key, 0, -1, "WITHSCORES") for key in lists),
         )
         counts: dict[str, Counter[str]] = {ending: Counter(over=n) for ending, n in zip(ENDINGS, over, strict=True)}
-        for ending, key, count in zip(ENDINGS, lists, over, strict=True):
-            self._store.tell("HINCRBY", self._ended(tenant), f"{ending} over", count)
+        for ending, key, removed in zip(ENDINGS, lists, over, strict=True):
+            self._store.tell("HINCRBY", self._ended(tenant), f"{ending} over", removed)
             self._store.tell("ZREMRANGEBYSCORE", key, "-inf", (now // WEEK - 1) * WEEK)
         self._store.tell("EXPIRE", self._ended(tenant), 2 * WEEK)
-        fields = this_week + last_week
-        for field, count in zip(fields[::2], fields[1::2], strict=True):
-            kind, name = field.decode().split()
+        for field, count in [*hash_of(this_week).items(), *hash_of(last_week).items()]:
+            kind, name = field.split()
             counts.setdefault(kind, Counter())[name] += int(count)
         gaps = {}
         for ending, running in zip(ENDINGS, (calls, answers, one_offs), strict=True):

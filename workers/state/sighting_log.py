@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from shared.redis import keys
+from shared.redis.link import hash_of
 from shared.redis.store import Script, Store
 from workers.pipeline.cache import sightings
 from workers.pipeline.cache.sightings import Seen, Sightings, Tally
@@ -97,5 +98,5 @@ class SightingLog:
 
 
 def _tallies(fields: list[bytes]) -> dict[str, Tally]:
-    counts = {name.decode(): int(count) for name, count in zip(fields[::2], fields[1::2], strict=True)}
+    counts = {name: int(count) for name, count in hash_of(fields).items()}
     return {name[1:]: Tally(sent, counts.get(f"<{name[1:]}", 0)) for name, sent in counts.items() if name[0] == ">"}

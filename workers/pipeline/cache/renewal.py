@@ -2,6 +2,7 @@
 
 from shared.config.providers import Provider
 from shared.dialects import CHAT, OUTPUT_LIMIT_FIELDS, RESPONSES
+from workers.pipeline.fit import fields
 from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 
@@ -16,7 +17,7 @@ def can_renew(request: Request, target: Target, betas: str) -> bool:
     if request.dialect is RESPONSES:
         return target.provider.prewarms
     # A thinking budget must stay below `max_tokens`, and the cache is keyed on the budget.
-    return _inner(request, "thinking", "type") != "enabled"
+    return bool(fields.read(request, "thinking.type") != "enabled")
 
 
 def silenced(request: Request, provider: Provider) -> Request:
@@ -26,10 +27,5 @@ def silenced(request: Request, provider: Provider) -> Request:
     if request.dialect is CHAT:
         limit = {provider.max_tokens_field: provider.min_output_tokens}
         return request.without(*OUTPUT_LIMIT_FIELDS, "n").setting(**limit)
-    forced = _inner(request, "tool_choice", "type") in ("any", "tool") or _inner(request, "output_config", "format")
+    forced = fields.read(request, "tool_choice.type") in ("any", "tool") or fields.read(request, "output_config.format")
     return request.setting(max_tokens=0 if provider.prewarms and not forced else 1)
-
-
-def _inner(request: Request, name: str, key: str) -> object:
-    value = request.get(name)
-    return value.get(key) if isinstance(value, dict) else None

@@ -70,6 +70,11 @@ def read(request: Request, path: str) -> Any:
     return value.get(key) if isinstance(value, dict) else None
 
 
+def asks_for_usage(request: Request) -> bool:
+    """Whether a Chat stream is to end with its token counts."""
+    return bool(read(request, "stream_options.include_usage"))
+
+
 def write(request: Request, path: str, value: Any) -> Request:
     """For a path of one or two steps."""
     name, _, key = path.partition(".")

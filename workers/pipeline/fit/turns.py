@@ -101,12 +101,12 @@ def _with_role(message: Json, rules: _Rules, is_opening: bool) -> Json | None:
         message = message | {"role": "system"}
     if message.get("role") != "system" or "later_system" not in rules.refused_roles or is_opening:
         return message
-    # Moving it up to the system prompt would lose the cache.
-    content = [_as_reminder(part) for part in as_list(message.get("content"), rules.dialect.text_type)]
+    content = [reminder(part) for part in as_list(message.get("content"), rules.dialect.text_type)]
     return {"role": "user", "content": content} if content else None
 
 
-def _as_reminder(part: Json) -> Json:
+def reminder(part: Json) -> Json:
+    """System text in a user's turn. Many servers refuse a later system message, or move it up and lose the cache."""
     return part | {"text": f"<system-reminder>\n{part['text']}\n</system-reminder>"} if "text" in part else part
 
 

@@ -122,10 +122,6 @@ class ReplyReader:
         return self.usage.reports_cache
 
     @property
-    def reasoning_tokens(self) -> int:
-        return self.usage.reasoning
-
-    @property
     def seen_output_tokens(self) -> int:
         """An estimate, from what has passed."""
         return self._size.tokens()

@@ -5,15 +5,11 @@ from typing import Any
 
 from shared import wire
 from shared.wire import Json
+from workers.pipeline.fit.turns import reminder
 from workers.pipeline.history.request import Part
 from workers.pipeline.translate.rules import Ineligible, text
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
-
-
-def reminder(part: Json) -> Json:
-    """System text in a user's turn. Many servers refuse a later system message, or move it up and lose the cache."""
-    return part | {"text": f"<system-reminder>\n{part['text']}\n</system-reminder>"} if "text" in part else part
 
 
 def tool_input(arguments: Any) -> Json:

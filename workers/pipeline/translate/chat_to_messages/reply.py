@@ -6,10 +6,12 @@ from shared import sse, wire
 from shared.config.providers import Provider
 from shared.dialects import MESSAGES
 from shared.wire import Json
+from workers.pipeline.fit.fields import asks_for_usage
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate import echo
+from workers.pipeline.translate.chat_output import ChatOutput, chat_message
 from workers.pipeline.translate.errors import ReplyFailed
-from workers.pipeline.translate.usage import Usage
+from workers.pipeline.translate.usage import TokenCounts
 
 _FINISHES = {
     "tool_use": "tool_calls",
@@ -28,14 +30,11 @@ _SHOWN_AS = {"text": "content", "thinking": "reasoning_content"}
 
 class ChatReply:
     def __init__(self, request: Request, provider: Provider, model: str, created: int) -> None:
-        options = request.get("stream_options")
-        self._shows_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        self._head: Json = {"id": "", "object": "chat.completion.chunk", "created": created, "model": model}
         self._openings: dict[int, Json] = {}
         self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._calls: dict[int, int] = {}  # A block's index among the calls.
-        self._usage = Usage(MESSAGES, provider)
-        self._finish = "stop"
+        self._usage = TokenCounts(MESSAGES, provider)
+        self._output = ChatOutput(model, created, self._usage, shows_usage=asks_for_usage(request))
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -46,8 +45,7 @@ class ChatReply:
         if payload.get("error"):
             raise ReplyFailed(payload)
         if kind == "message_start":
-            self._begin(payload["message"])
-            deltas = [{"role": "assistant", "content": ""}]
+            deltas = [self._begin(payload["message"])]
         elif kind == "content_block_start":
             deltas = self._open(index, payload["content_block"])
         elif kind == "content_block_delta" and (key := _STREAMED.get(payload["delta"]["type"])):
@@ -59,13 +57,8 @@ class ChatReply:
             self._note(payload["delta"].get("stop_reason"), payload)
         elif kind == "message_stop":
             self.ended = True
-            usage = (
-                [sse.unnamed(self._head | {"choices": [], "usage": self._usage.for_chat()})]
-                if self._shows_usage
-                else []
-            )
-            return [self._chunk({}, self._finish), *usage, sse.DONE]
-        return list(map(self._chunk, deltas))
+            return self._output.last_chunks()
+        return list(map(self._output.chunk, deltas))
 
     def whole(self, body: Json) -> Json:
         if body.get("error"):
@@ -73,23 +66,19 @@ class ChatReply:
         self._begin(body)
         self._openings = dict(enumerate(body["content"]))
         self.ended = True
-        choice = {"index": 0, "message": self.message(), "finish_reason": self._finish, "logprobs": None}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage.for_chat()}
+        return self._output.whole(self.message())
 
     def message(self) -> Json:
         content = self._content()
-        calls = [_call(block) for block in content if block["type"] == "tool_use"]
-        said, reasoning = ("".join(block[kind] for block in content if block["type"] == kind) for kind in _SHOWN_AS)
-        extras = {"reasoning_content": reasoning, "tool_calls": calls}
-        message = {"role": "assistant", "content": said or (None if calls else "")}
-        return message | {name: value for name, value in extras.items() if value}
+        said = "".join(block["text"] for block in content if block["type"] == "text")
+        reasoning = "".join(block["thinking"] for block in content if block["type"] == "thinking")
+        return chat_message(said, reasoning, [_call(block) for block in content if block["type"] == "tool_use"])
 
     def kept(self) -> Json | None:
         content = [block for block in self._content() if block["type"] in ("text", "tool_use", *echo.THINKING)]
         if not any(block["type"] in echo.THINKING for block in content):
             return None
-        layout = [b if b["type"] in echo.THINKING else len(b["text"]) if b["type"] == "text" else None for b in content]
-        return echo.keep(MESSAGES, layout)
+        return echo.keep(MESSAGES, list(map(_slot, content)))
 
     def _content(self) -> list[Json]:
         return [
@@ -97,13 +86,13 @@ class ChatReply:
             for i, block in self._openings.items()
         ]
 
-    def _begin(self, message: Json) -> None:
-        self._head["id"] = f"chatcmpl-{message.get('id', '')}"
+    def _begin(self, message: Json) -> Json:
         self._note(message.get("stop_reason"), message)
+        return self._output.begin(message.get("id", ""))
 
     def _note(self, stop_reason: str | None, holder: Json) -> None:
         self._usage.read(holder)
-        self._finish = _FINISHES.get(stop_reason or "", self._finish)
+        self._output.finish = _FINISHES.get(stop_reason or "", self._output.finish)
 
     def _open(self, index: int, block: Json) -> list[Json]:
         self._openings[index] = block
@@ -118,8 +107,12 @@ class ChatReply:
             return [{"tool_calls": [{"index": self._calls[index], "function": {"arguments": piece}}]}]
         return [{_SHOWN_AS[key]: piece}] if piece and key in _SHOWN_AS else []
 
-    def _chunk(self, delta: Json, finish: str | None = None) -> sse.Event:
-        return sse.unnamed(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+def _slot(block: Json) -> Json | int | None:
+    """A block's place in a layout: thinking whole, a text's length, and nothing for a call."""
+    if block["type"] in echo.THINKING:
+        return block
+    return len(block["text"]) if block["type"] == "text" else None
 
 
 def _call(block: Json) -> Json:

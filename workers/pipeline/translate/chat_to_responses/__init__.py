@@ -1,6 +1,7 @@
 """A Chat client on a Responses target."""
 
 from shared.config.providers import Provider
+from workers.pipeline.fit.fields import asks_for_usage
 from workers.pipeline.history.request import Request
 from workers.pipeline.translate.chat_to_responses.reply import ChunkReply
 from workers.pipeline.translate.chat_to_responses.request import convert
@@ -17,9 +18,7 @@ class ChatToResponses:
         return convert(request, turns, kept, dropped).setting(**fields)
 
     def reply(self, request: Request, provider: Provider, model: str, created: int) -> ChunkReply:
-        options = request.get("stream_options")
-        shows_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        return ChunkReply(provider, model, created, shows_usage=shows_usage)
+        return ChunkReply(provider, model, created, shows_usage=asks_for_usage(request))
 
     def keeps_state(self, provider: Provider) -> bool:
         return True

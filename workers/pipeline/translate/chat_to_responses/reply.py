@@ -7,9 +7,10 @@ from shared.config.providers import Provider
 from shared.dialects import RESPONSES
 from shared.wire import Json, objects
 from workers.pipeline.translate import echo
+from workers.pipeline.translate.chat_output import ChatOutput, chat_message
 from workers.pipeline.translate.chat_to_responses import layout
 from workers.pipeline.translate.errors import ReplyFailed
-from workers.pipeline.translate.usage import Usage
+from workers.pipeline.translate.usage import TokenCounts
 
 _SHOWN_AS = {
     "response.output_text.delta": "content",
@@ -53,13 +54,11 @@ class _Call:
 
 class ChunkReply:
     def __init__(self, provider: Provider, model: str, created: int, *, shows_usage: bool) -> None:
-        self._shows_usage = shows_usage
-        self._head: Json = {"id": "", "object": "chat.completion.chunk", "created": created, "model": model}
         self._texts = {"content": _Text(), "reasoning_content": _Text()}
         self._calls: dict[int, _Call] = {}  # By output index.
         self._items: dict[int, Json] = {}
-        self._usage = Usage(RESPONSES, provider)
-        self._finish = "stop"
+        self._usage = TokenCounts(RESPONSES, provider)
+        self._output = ChatOutput(model, created, self._usage, shows_usage=shows_usage)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
@@ -67,36 +66,30 @@ class ChunkReply:
         kind = payload.get("type")
         if kind in ("error", "response.failed"):
             raise ReplyFailed(payload.get("response") or payload)
-        deltas = [] if self._head["id"] else self._begin(payload.get("response") or {})
+        deltas = [] if self._output.has_begun else self._begin(payload.get("response") or {})
         if kind not in ("response.completed", "response.incomplete"):
-            return list(map(self._chunk, deltas + self._read(kind, payload)))
+            return list(map(self._output.chunk, deltas + self._read(kind, payload)))
         deltas += self._end(payload["response"])
-        usage = self._head | {"choices": [], "usage": self._usage.for_chat()}
-        counted = [sse.unnamed(usage)] if self._shows_usage else []
-        return [*map(self._chunk, deltas), self._chunk({}, self._finish), *counted, sse.DONE]
+        return [*map(self._output.chunk, deltas), *self._output.last_chunks()]
 
     def whole(self, body: Json) -> Json:
         if body.get("error"):
             raise ReplyFailed(body)
         self._begin(body)
         self._end(body)
-        choice = {"index": 0, "message": self.message(), "finish_reason": self._finish, "logprobs": None}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage.for_chat()}
+        return self._output.whole(self.message())
 
     def message(self) -> Json:
-        calls = [call.written("".join(call.pieces)) for call in self._calls.values()]
         said = "".join(self._texts["content"].pieces)
-        extras = {"reasoning_content": "".join(self._texts["reasoning_content"].pieces), "tool_calls": calls}
-        message = {"role": "assistant", "content": said or (None if calls else "")}
-        return message | {name: value for name, value in extras.items() if value}
+        reasoning = "".join(self._texts["reasoning_content"].pieces)
+        return chat_message(said, reasoning, [call.written("".join(call.pieces)) for call in self._calls.values()])
 
     def kept(self) -> Json | None:
         slots = layout.of([self._items[index] for index in sorted(self._items)])
         return echo.keep(RESPONSES, {"turn": {layout.FIELD: slots}}) if slots else None
 
     def _begin(self, response: Json) -> list[Json]:
-        self._head["id"] = f"chatcmpl-{response.get('id', '')}"
-        return [{"role": "assistant", "content": ""}]
+        return [self._output.begin(response.get("id", ""))]
 
     def _read(self, kind: str, payload: Json) -> list[Json]:
         if kind in _SHOWN_AS:
@@ -147,13 +140,10 @@ class ChunkReply:
         parts = [part for item in self._items.values() for part in objects(item.get("content"))]
         reason = (response.get("incomplete_details") or {}).get("reason")
         if reason == "content_filter" or any(part["type"] == "refusal" for part in parts):
-            self._finish = "content_filter"
+            self._output.finish = "content_filter"
         elif response.get("status") == "incomplete":
-            self._finish = "length"
+            self._output.finish = "length"
         elif self._calls:
-            self._finish = "tool_calls"
+            self._output.finish = "tool_calls"
         self.ended = True
         return deltas
-
-    def _chunk(self, delta: Json, finish: str | None = None) -> sse.Event:
-        return sse.unnamed(self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})

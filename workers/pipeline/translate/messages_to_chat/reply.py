@@ -17,7 +17,7 @@ from workers.pipeline.translate import call_ids, echo
 from workers.pipeline.translate.content import tool_input
 from workers.pipeline.translate.errors import ReplyFailed
 from workers.pipeline.translate.rules import blocks, text
-from workers.pipeline.translate.usage import Usage
+from workers.pipeline.translate.usage import TokenCounts
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOPS = {"length": "max_tokens", "content_filter": "refusal"}
@@ -74,7 +74,7 @@ class MessagesReply:
         self._taken = call_ids.used(request)
         self._echoed: dict[str, list[Any]] = {}
         self._stop: Json = {"stop_reason": None, "stop_sequence": None}
-        self._usage = Usage(CHAT, provider)
+        self._usage = TokenCounts(CHAT, provider)
         self.ended = False
 
     def feed(self, event: sse.Event) -> list[sse.Event]:

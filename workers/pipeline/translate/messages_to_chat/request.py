@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from shared import wire
 from shared.dialects import CHAT, RESPONSES
 from shared.wire import MALFORMED, Json
+from workers.pipeline.fit.turns import reminder
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.translate import echo, fit
-from workers.pipeline.translate.content import reminder
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _TOOL_KEYS = {"type", "name", "description", "input_schema", "cache_control"}

@@ -13,7 +13,7 @@ from workers.pipeline.translate import echo
 from workers.pipeline.translate.errors import ReplyFailed
 from workers.pipeline.translate.responses_to_messages import tools
 from workers.pipeline.translate.responses_to_messages.output import Call, Output, Reasoning, Text
-from workers.pipeline.translate.usage import Usage
+from workers.pipeline.translate.usage import TokenCounts
 
 _INCOMPLETE = {
     "max_tokens": "max_output_tokens",
@@ -45,7 +45,7 @@ class ResponsesReply:
         self._id = ""
         self._outputs: list[Output] = []
         self._live: Output | None = None
-        self._usage = Usage(MESSAGES, provider)
+        self._usage = TokenCounts(MESSAGES, provider)
         self._cut_by: str | None = None
         self._sequence = count()
         self.ended = False
