@@ -13,7 +13,7 @@ SWITCH_SECONDS = 0.001  # How long the event loop waits for a thread that comput
 # By the numbers that glibc's malloc.h gives them.
 _SETTINGS = {
     -1: 16 << 20,  # M_TRIM_THRESHOLD: the space of an ordinary body is used again by the next.
-    -3: 1 << 20,  # M_MMAP_THRESHOLD: a larger one goes back to the system once it is freed.
+    -3: 4 << 20,  # M_MMAP_THRESHOLD: a larger one goes back to the system once it is freed.
     -8: 1,  # M_ARENA_MAX: what a thread frees serves the others too.
 }
 

@@ -7,6 +7,7 @@ import ipaddress
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, cast
 
 import uvloop
@@ -151,6 +152,7 @@ def add_probes(app: web.Application, ready: Callable[[], Awaitable[bool]]) -> No
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
 
 
+@lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback

@@ -11,10 +11,12 @@ import pytest
 
 from kedge.simulator import Reply, ToolCall
 from shared import wire
+from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope, piece_digests
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
+from workers.pipeline.history import parse
 from workers.serving import offload
 from workers.serving.histories import Histories
 from workers.sink import Collected
@@ -61,6 +63,17 @@ async def test_a_list_that_only_looks_like_the_turns_is_not_taken_for_them():
     decoy = {"metadata": {"messages": body["messages"]}} | body | {"messages": body["messages"][:1]}
 
     assert json.loads((await histories.read(ENVELOPE, encoded(decoy))).request.encode()) == decoy
+
+
+async def test_the_limit_on_commas_counts_those_in_turns_that_are_not_read_again(monkeypatch):
+    monkeypatch.setattr(parse, "MAX_SEPARATORS", 50_000)
+    histories = Histories(memory_mb=1)
+    talk = Talk()
+    for _ in range(4):
+        await histories.read(ENVELOPE, encoded(talk.use_tool("," * 10_000).body()))
+
+    with pytest.raises(Refusal, match="commas"):
+        await histories.read(ENVELOPE, encoded(talk.use_tool("," * 10_000).body()))
 
 
 class Stalled(Collected):

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import asyncio
+import contextlib
 import json
 import random
 
@@ -13,10 +14,12 @@ from edge import dispatch
 from shared.config.settings import Config
 from shared.queue import protocol
 from shared.queue.allowance import Allowance
-from shared.queue.protocol import Alive, Offer, Pieces, Pull, Started, Ticket
+from shared.queue.protocol import Alive, Envelope, Offer, Pieces, Pull, Started, Ticket
 from shared.redis import keys
 from tests.trust.client import until
 from tests.trust.test_queue import QUEUE_LENGTH, client, lose, rig  # noqa: F401
+from workers.queue.fetch import Fetcher
+from workers.sink import Collected
 
 pytestmark = pytest.mark.real_redis
 TEXT = random.Random(1).randbytes(150_000).hex()
@@ -43,6 +46,16 @@ class Worker:
         await line.confirm()
         self.sent.append(json.loads(given))
         await line.send(b"{}", last=True, status=200, headers={"content-type": "application/json"})
+
+
+class Channel(Collected):
+    def __init__(self, ticket):
+        super().__init__()
+        self.ticket = ticket
+        self.held = contextlib.ExitStack()
+
+    async def pull(self, indexes):
+        return Pieces("call", "edge", Envelope("id", self.ticket.tenant, "messages"), [])
 
 
 def overhear(post, kind):
@@ -100,6 +113,17 @@ async def test_a_full_worker_serves_a_tenant_that_has_none_of_it(rig, client):
 
     assert (await asyncio.wait_for(client.call(body=body(0)), 5)).status == 200
     assert await rig.store.ask("XLEN", keys.TICKETS) == 5
+
+
+async def test_large_bodies_that_fill_a_workers_room_keep_only_their_own_tenant_waiting():
+    fetcher = Fetcher(Config(limits={"large_bodies_mb": 32, "queue_wait_seconds": 0.05}))
+
+    async def has_room(tenant):
+        channel = Channel(Ticket(protocol.VERSION, "call", "edge", tenant, 10 << 20, [], 0))
+        return await fetcher.make_room(channel), channel.status
+
+    assert [await has_room("greedy") for _ in range(4)] == [(True, 0)] * 3 + [(False, 503)]
+    assert await has_room("modest") == (True, 0)
 
 
 async def test_a_queue_that_others_have_filled_takes_a_modest_tenants_call(rig, client):

@@ -71,7 +71,7 @@ def _names(envelope: Envelope, body: bytes) -> list[bytes]:
     running = xxhash.xxh3_128(f"{envelope.tenant}:{dialect.name}:".encode())
     names = []
     done = 0
-    while (end := max(SHORTEST_NAMED, done + done // 3)) <= len(listed):
+    while (end := max(SHORTEST_NAMED, done + done // 2)) <= len(listed):
         running.update(listed[max(done, end - SHORTEST_NAMED) : end])
         names.append(running.digest())
         done = end

@@ -29,6 +29,7 @@ _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
 class Parsed:
     request: Request
     ends: bytes  # For each turn, the digest of the list of turns up to its end.
+    separators: int  # No fewer than the commas and opening brackets in the body.
 
 
 def turns_start(dialect: Dialect, body: bytes) -> int:
@@ -45,6 +46,7 @@ class Unchanged:
         self.fields: Mapping[str, Part] = earlier.request.fields if earlier else {}
         self.running = xxhash.xxh3_128()  # Of the turns that are kept.
         self.size = 0  # In bytes.
+        self.separators = earlier.separators if earlier else 0  # No fewer than those turns have.
         self._listed = memoryview(body)[self.start :]
         self.ends = earlier.ends if earlier else b""
         self.turns = cast(tuple[Borrowed, ...], earlier.request.turns if earlier else ())
@@ -75,8 +77,6 @@ class Unchanged:
 
 def parse(dialect: Dialect, body: bytes, unchanged: Unchanged | None = None) -> Parsed:
     """Raises `Refusal` for a body that is not a JSON object, or that passes a limit."""
-    if len(body) > MAX_SEPARATORS and sum(map(body.count, b",[{")) > MAX_SEPARATORS:
-        raise Refusal(413, f"The request holds more than {MAX_SEPARATORS:,} commas and brackets.")
     try:
         if unchanged:
             with contextlib.suppress(ValueError):  # What seemed to be the turns may have been something else.
@@ -102,6 +102,7 @@ class _Parser:
         self.turns: list[Borrowed] = []
         self.ends = [unchanged.ends]
         self.fields: dict[str, Part] = {}
+        self.separators = _bound_separators(body, unchanged)
         view = memoryview(body)
         self.text = str(view[: unchanged.start], "utf-8") + str(view[unchanged.start + unchanged.size :], "utf-8")
         self.at = 0
@@ -117,7 +118,8 @@ class _Parser:
         if self.text[self.at :].strip(" \t\r\n") or len(self.turns) < len(self.unchanged.turns):
             raise ValueError("there is more after the object")
         turns = tuple(self.turns)
-        return Parsed(Request(self.dialect, self.fields, turns, Loan(turns, self.listed)), b"".join(self.ends))
+        request = Request(self.dialect, self.fields, turns, Loan(turns, self.listed))
+        return Parsed(request, b"".join(self.ends), self.separators)
 
     def _field(self) -> None:
         if plain := _PLAIN_KEY.match(self.text, self.at):
@@ -189,6 +191,14 @@ class _Parser:
     def _expect(self, mark: str) -> None:
         if not self._take(mark):
             raise ValueError(f"expected '{mark}' at byte {self.offset}")
+
+
+def _bound_separators(body: bytes, unchanged: Unchanged) -> int:
+    """They are counted only once the new bytes could have taken a body past the limit."""
+    bound = unchanged.separators + len(body) - unchanged.size
+    if bound > MAX_SEPARATORS and (bound := sum(map(body.count, b",[{"))) > MAX_SEPARATORS:
+        raise Refusal(413, f"The request holds more than {MAX_SEPARATORS:,} commas and brackets.")
+    return bound
 
 
 def _check_depth(value: Any) -> None:

@@ -1,6 +1,7 @@
 """How a note is told from the tool's own text, and whether it is worth its tokens."""
 
 import re
+from itertools import islice
 
 NOTE = re.compile(r"\[(?:same as |next \d+ lines |line above |\d+ rows of |verbatim: )")
 TABLE = re.compile(r"\[\d+ rows of ")
@@ -19,7 +20,7 @@ def pays(note: str, text: str, margin: int = 4) -> bool:
     if len(text) <= len(note):
         return False
     cost = tokens(note) + margin
-    return tokens(text[: 24 * cost]) >= cost  # No token is longer than 24, so the rest need not be read.
+    return any(islice(_TOKEN.finditer(text), cost - 1, cost))
 
 
 def excerpt(text: str, head: int, tail: int) -> str:
