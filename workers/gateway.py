@@ -93,6 +93,8 @@ def _reword(failure: Failure, attempt: Attempt) -> None:
     plan = attempt.plan
     client = attempt.call.envelope.dialect
     failure.headers |= route_headers(plan.target, attempt.reason, plan.dropped)
-    if plan.request.dialect is not client:
-        failure.status, failure.body = translate_error(failure.status, failure.body, plan.request.dialect, client)
+    status, body = translate_error(failure.status, failure.body, plan.request.dialect, client)
+    if body is not failure.body:
+        failure.status = status
+        failure.body = body
         failure.headers |= wire.JSON

@@ -28,6 +28,19 @@ _STATUSES |= {
 }
 _RESPONSE_CODES = {400: "invalid_prompt", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
 _ABOUT_THE_REQUEST = re.compile(r"^invalid_|image|_policy")  # OpenAI has many such codes, and no type beside them.
+OVERFLOW = re.compile(
+    r"context_length_exceeded|(prompt|input) is too long|maximum (context|prompt) length|range of input length"
+    r"|(exceeds?|longer than|greater than) .{0,30}(context (limit|size|window|length)|maximum model length)"
+    r"|context window exceeds|(input length|prompt) .{0,20}exceeds (the )?max|input tokens exceed"
+    r"|input token count .{0,20}exceeds|exceeded model token limit",
+    re.IGNORECASE,
+)
+
+
+def is_overflow(status: int, body: bytes) -> bool:
+    """Whether an error says that the prompt is too long for the model."""
+    refusal = Refusal.of(status, body)
+    return status in (400, 413, 422) and bool(OVERFLOW.search(f"{refusal.code} {refusal.message[:1000]}"))
 
 
 def status_of(error: wire.Json) -> int:

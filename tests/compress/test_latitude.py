@@ -27,7 +27,13 @@ MAY_PRINT_A_FILE = [
     "git -C x show HEAD~1:a.json",
     "git diff",
     "git log -p",
+    "git log -3p",
+    "git log --unified=3",
     "git stash show -p",
+    "bash -c 'cat config/tree'",
+    "bash -c 'ls ' ; cat 'a'",
+    "curl https://example.com/a.json5#top",
+    "curl https://example.com/Pipfile",
     "ls | xargs cat",
     "ls | cat a",
     "ls | head -n 5 a",
@@ -68,6 +74,15 @@ def test_whatever_may_be_a_file_stays_exact(level):
         ("write_stdin", {"session_id": 1}),
         ("BashOutput", {"id": "1"}),
         ("notebook_cell", {"code": "print(text)"}),
+        ("run_commands", {"commands": ["cd x", "cat a"]}),
+        ("spawn", {"command": "find", "args": [".", "-exec", "cat", "{}", "+"]}),
+        ("TaskOutput", {"task_id": "1"}),
+        ("wait", {"cell_id": "1"}),
+        ("get_pull_request_diff", {"number": 1}),
+        ("call_tool", {"name": "peek", "arguments": {"file": "Pipfile"}}),
+        ("batch", {"steps": ["a.conf"]}),
+        ("WebFetch", {"url": "https://example.com/a.conf?ref=main"}),
+        *(("peek", {"at": name}) for name in ("C:\\x\\a.conf", "my app/a b.json", "a.geojson", "cat .eslintrc")),
         ("", None),
         *(("shell", {"command": command}) for command in MAY_PRINT_A_FILE),
     ]
@@ -82,11 +97,18 @@ def test_whatever_may_be_a_file_stays_exact(level):
         "cd web && CI=1 npm run test:unit 2>&1 | tail -20",
         "uv run python -m pytest tests/test_a.py | grep -A 3 'a b'",
         "curl -s https://api.example.com/v1/orders",
+        "bash -lc 'cd web && ls'",
         ["bash", "-lc", "kubectl get pods -o json"],
     ],
 )
 def test_a_command_known_to_print_its_own_report_is_compressed(command):
     assert History("safe").run(RECORDS, command=command) == TABLE
+
+
+@pytest.mark.parametrize("opening", ["Exit code: 0", '{"error": null}', "this.showError(text)"])
+def test_a_result_that_only_mentions_failure_is_compressed(opening):
+    sent = History("safe").run(f"{opening}\n{RECORDS}", "query", sql="SELECT o.id FROM shop.orders o")
+    assert sent == f"{opening}\n{TABLE}"
 
 
 def test_a_script_that_only_runs_such_a_command_is_compressed():
@@ -114,6 +136,16 @@ def test_a_search_folds_its_paths_and_keeps_the_text_of_each_match():
         '{"error": "denied"}',
         "The user doesn't want to proceed with this tool use.",
         "exec command rejected by user",
+        "Traceback (most recent call last):",
+        "[ERROR] No such table",
+        "java.sql.SQLException: no such table",
+        "An error occurred while running the tool.",
+        "Script failed",
+        '{"success": false}',
+        "Wall time: 1 seconds\nProcess exited with code 1",
+        "The tool call was denied.",
+        "Tool execution was not approved.",
+        "The user chose to skip the tool call.",
     ],
 )
 def test_an_error_or_refusal_without_a_flag_stays_whole(opening):

@@ -158,12 +158,6 @@ def test_a_later_system_message_keeps_its_role_where_that_is_safe():
         ("messages", "gemini", {"thinking": {"type": "disabled"}}, {}),
         (
             "messages",
-            "openai:gpt-5.5",
-            {"tools": [TOOL], "output_config": {"effort": "high"}},
-            {"tools": [FUNCTION], "reasoning_effort": "none"},
-        ),
-        (
-            "messages",
             "qwen",
             {"tools": [TOOL], "tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
             {"tools": [FUNCTION], "tool_choice": "required", "parallel_tool_calls": False},

@@ -8,8 +8,9 @@ from shared.dialects.errors import Refusal
 from workers.pipeline.call import Call
 from workers.pipeline.fit.fields import unserved
 from workers.pipeline.fit.media import would_lose
+from workers.pipeline.fit.reasoning import forces_a_call
 from workers.pipeline.fit.seals import SIGNED
-from workers.pipeline.history.request import Part
+from workers.pipeline.history.request import Part, Request
 from workers.pipeline.spread import spread
 from workers.pipeline.target import Room, Target
 
@@ -50,9 +51,14 @@ def route(call: Call, targets: Sequence[Target], routing: str) -> list[Candidate
     # Where none fits, the largest gets to say so in its own words.
     fitting = fitting or [max(ranked, key=lambda target: target.window or 0)]
     reason = routing if fitting[0] is ranked[0] else "context-window"
-    # A model that would get a note in place of an image is the last resort.
-    seeing = sorted(fitting, key=lambda target: would_lose(call.history.request, target.provider.lacks))
-    return _cooling_last(seeing, call.snapshot.cooling, reason if seeing[0] is fitting[0] else "ineligible")
+    able = sorted(fitting, key=lambda target: _falls_short(call.history.request, target))
+    return _cooling_last(able, call.snapshot.cooling, reason if able[0] is fitting[0] else "ineligible")
+
+
+def _falls_short(request: Request, target: Target) -> bool:
+    """A model that would refuse a forced call, or get a note in place of an image, is the last resort."""
+    lacks = target.provider.lacks
+    return ("forced_tool_choice" in lacks and forces_a_call(request)) or would_lose(request, lacks)
 
 
 def route_alone(

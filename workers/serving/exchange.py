@@ -1,7 +1,7 @@
 """One request to one provider: send it, pass the reply on, and say how it ended."""
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from redis.exceptions import RedisError
 
@@ -22,6 +22,7 @@ from workers.serving.outlet import Outlet
 from workers.serving.recorder import Recorder
 from workers.sink import Sink
 from workers.spending.budgets import Hold
+from workers.spending.worst_case import likely_document_tokens
 from workers.state.headroom import Headroom
 from workers.state.prefixes import Prefixes
 from workers.state.saved_context import SavedContext
@@ -40,6 +41,7 @@ class Attempt:
     reason: str  # Why this target.
     patience: float  # Seconds to wait on a shared prefix that another call is writing.
     is_extra: bool = False  # Only Kedge would have made it.
+    document_tokens: int = 0  # Counted only under a budget, which a cancelled call must not escape.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +64,8 @@ class Sender:
         try:
             await self.prefixes.take_turn(attempt.call, attempt.plan, attempt.patience, leading)
             await sink.confirm()
+            if self.recorder.has_budget(attempt.call):
+                attempt = replace(attempt, document_tokens=await likely_document_tokens(attempt.plan))
             hold = await self.recorder.reserve(attempt.call, attempt.plan)
             await Exchange(self, attempt, sink, hold, leading).run()
         finally:
@@ -217,4 +221,5 @@ class Exchange:
             answered=self._answered,
             is_extra=self._attempt.is_extra,
             kept=self._rewriter.kept,
+            document_tokens=self._attempt.document_tokens,
         )

@@ -52,13 +52,14 @@ class Failover:
                     queue = [later for later in queue if (later.candidate.target.window or math.inf) > window]
                     if queue:
                         continue
-                if not failure.may_work_elsewhere:
+                is_callers_key = target.is_callers and failure.status in (401, 403)  # Only the caller can renew it.
+                if not failure.may_work_elsewhere and (is_callers_key or not failure.is_denial):
                     raise
                 self._cooldowns.begin(tenant, target, failure, self._settings.cooldown_seconds)
                 if (wait := self._wait_to_retry(failure, turn.earlier)) is not None:
                     queue.append(_Try(Candidate(target, "retry"), clock() + wait, turn.earlier + 1))
         if failures:
-            raise max(failures.values(), key=lambda failure: failure.answered)
+            raise max(failures.values(), key=lambda failure: (not failure.is_denial, failure.answered))
         raise none_fits(unfit)
 
     def _wait_to_retry(self, failure: Failure, earlier: int) -> float | None:

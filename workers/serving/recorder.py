@@ -23,9 +23,12 @@ class Recorder:
         self._conversations = conversations
         self._meter = meter
 
+    def has_budget(self, call: Call) -> bool:
+        return bool(self._budgets.of(call.envelope))
+
     async def reserve(self, call: Call, plan: Plan, output_tokens: int | None = None) -> Hold | None:
         """Before the provider is called. Raises `Refusal` if the budget has no room."""
-        if not self._budgets.of(call.envelope):
+        if not self.has_budget(call):
             return None
         return await self._budgets.hold(call.envelope, plan.target, await worst_case(plan, output_tokens))
 

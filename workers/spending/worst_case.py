@@ -34,6 +34,10 @@ async def worst_case(plan: Plan, output_tokens: int | None = None) -> Tokens:
     return max(fresh, written, key=lambda tokens: plan.target.cost(tokens) or 0)
 
 
+async def likely_document_tokens(plan: Plan) -> int:
+    return await _document_tokens(plan) // TOKENS_PER_ESTIMATED
+
+
 async def _document_tokens(plan: Plan) -> int:
     """What PDFs add to the estimate, which has each as one image. A provider refuses more than its window."""
     parts = [block.part for block in plan.source.blocks if block.tokens >= MEDIA_TOKENS]

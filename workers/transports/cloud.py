@@ -52,12 +52,7 @@ class CloudTransport(ABC):
     @contextlib.asynccontextmanager
     async def open(self, target: Target, outgoing: Outgoing) -> AsyncIterator[Response]:
         async with contextlib.AsyncExitStack() as stack:
-            try:
-                response = await self._enter(stack, target, outgoing)
-            except Failure as failure:
-                failure.may_work_elsewhere |= failure.status == 401  # The credential is Kedge's, not the caller's.
-                raise
-            yield response
+            yield await self._enter(stack, target, outgoing)
 
     async def close(self) -> None:
         await self._http.close()

@@ -14,6 +14,12 @@ from shared.wire import JSON
 
 _LASTING = (b"enforced_spend_limit_reached", b"insufficient_quota", b"Request too large for")
 _FLEX_IS_FULL = 498  # Groq's.
+_DENIALS = (401, 403, 404, 413)  # This target will not take the key, the model or the size. Another may.
+_DENIED = re.compile(  # Some say so with a 400.
+    rb"API_KEY_INVALID|API key (?:not valid|expired)|Incorrect API key|location is not supported|model_decommissioned"
+    rb"|model[ _]not[ _](?:found|exist)|(?:not a valid|invalid) model|organization has been disabled",
+    re.IGNORECASE,
+)
 _EMPTY_ACCOUNT = re.compile(
     "|".join(
         (
@@ -52,7 +58,9 @@ class Failure(Exception):
         self.answered = answered
         is_out_of_money = status == 402 or (status >= 400 and _says_account_is_empty(body))
         self.may_work_elsewhere = status in (408, 429, _FLEX_IS_FULL) or status >= 500 or is_out_of_money
-        self.is_about_request = b"Request too large for" in body  # Other calls would fit the limit.
+        self.is_denial = status in _DENIALS or (status == 400 and bool(_DENIED.search(body[:_REASON_BYTES])))
+        denies_only_this = self.is_denial and status != 401 and not is_out_of_money
+        self.is_about_request = denies_only_this or b"Request too large for" in body  # Other calls may be served.
         # A timeout has had its wait, and a spending cap does not lift.
         hopeless = is_out_of_money or headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)

@@ -25,6 +25,7 @@ class Outcome:
     answered: float  # When the reply began.
     is_extra: bool = False  # Only Kedge would have made this attempt.
     kept: KeptReasoning | None = None
+    document_tokens: int = 0  # What the pages of PDFs add to the estimate of the prompt.
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -78,5 +79,6 @@ class Outcome:
         if reported.prompt:
             return msgspec.structs.replace(reported, output=output)
         warmth = self.call.warmth(self.plan.target, self.plan.source.toolset)
-        read = min(warmth.tokens, self.call.tokens) if warmth else 0
-        return Tokens(input=self.call.tokens - read, cache_read=read, output=output)
+        prompt = self.call.tokens + self.document_tokens
+        read = min(warmth.tokens, prompt) if warmth else 0
+        return Tokens(input=prompt - read, cache_read=read, output=output)

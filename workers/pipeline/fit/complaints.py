@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from shared.dialects import CHAT, MESSAGES
-from shared.dialects.errors import error_message
+from shared.dialects.errors import error_message, is_overflow
 from workers.pipeline.fit import fields, limits, media, seals
 from workers.pipeline.fit.lesson import Lesson
 from workers.pipeline.fit.reasoning import EFFORT_PATHS, EFFORTS
@@ -38,7 +38,6 @@ _LATER_SYSTEM = re.compile(
     r"system message must be|(?:unexpected|unsupported|invalid|unknown) role\W+system|role \W?system\W? is not"
     r"|role: input should be 'user' or 'assistant'"
 )
-_OVERFLOW = re.compile(rb"context_length_exceeded|prompt is too long|maximum context length|exceed.{0,30}context")
 _BLIND = re.compile(
     r"(?:not? support|n't support|unknown variant)\W.{0,20}(?:image|vision|multi-?modal)|not a multi-?modal"
     r"|image(?:_url|s| inputs?)\W? (?:is|are) (?:not|only) supported"
@@ -56,7 +55,7 @@ def learn(sent: Request, target: Target, lesson: Lesson, status: int, body: byte
 
 def outgrown_window(target: Target, status: int, body: bytes) -> float | None:
     """The window that a request was too long for: infinite if nothing gives its size. None for any other error."""
-    if status not in (400, 413) or not _OVERFLOW.search(body):
+    if not is_overflow(status, body):
         return None
     return _first_number(_WINDOW, _words(body)) or target.window or math.inf
 

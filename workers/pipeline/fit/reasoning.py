@@ -24,7 +24,7 @@ def fit(request: Request, provider: Provider, dropped: list[str]) -> Request:
         request = fields.write(request, path, nearest(effort, provider.efforts))
     if request.dialect is CHAT and request.get("tools") and (effort or provider.reasons_by_default):
         request = fields.override(request, provider.fields_with_tools, dropped)
-    if _forces_a_call(request):
+    if forces_a_call(request):
         request = fields.override(request, provider.fields_with_forced_call, dropped)
     if provider.refused_with_reasoning and _reasons(request, provider):
         request = fields.drop(request, provider.refused_with_reasoning, dropped)
@@ -44,7 +44,7 @@ def _reasons(request: Request, provider: Provider) -> bool:
     return effort != "none" if effort else provider.reasons_by_default
 
 
-def _forces_a_call(request: Request) -> bool:
+def forces_a_call(request: Request) -> bool:
     choice = request.get("tool_choice")
     kind = choice.get("type") if isinstance(choice, dict) else choice
     return kind in ("any", "required", "tool", "function", "custom")
@@ -80,7 +80,7 @@ def _budgeted(request: Request, given: Json) -> Json | None:
         budget = given.get("budget_tokens")
         if type(budget) is not int or not limit or budget < limit:
             return given
-    elif _forces_a_call(request):
+    elif forces_a_call(request):
         return None
     else:
         budget = BUDGETS.get(str(fields.read(request, EFFORT_PATHS[MESSAGES])), BUDGETS["high"])

@@ -12,6 +12,9 @@ _LONG_WRITES = (
     "usage.cache_creation.ephemeral_1h_input_tokens",
     "usage.input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
 )
+# Where other servers put them.
+_READS = ("usage.prompt_cache_hit_tokens", "usage.cached_tokens", "usage.cache_read_input_tokens")
+_WRITES = ("usage.prompt_tokens_details.cache_creation_input_tokens", "usage.cache_creation_input_tokens")
 _REASONING = (
     "usage.output_tokens_details.thinking_tokens",
     "usage.output_tokens_details.reasoning_tokens",
@@ -29,12 +32,13 @@ class Advice(NamedTuple):
 class Usage:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._dialect = dialect
+        reads = _READS if dialect.input_includes_cache else ()
         self._paths = {
             "prompt": ("usage.input_tokens", "usage.prompt_tokens"),
             "output": ("usage.output_tokens", "usage.completion_tokens"),
             "total": ("usage.total_tokens",),
-            "read": (dialect.cache_read_path, *provider.cache_read_fields),
-            "write": (dialect.cache_write_path, *provider.cache_write_fields),
+            "read": (dialect.cache_read_path, *provider.cache_read_fields, *reads),
+            "write": (dialect.cache_write_path, *provider.cache_write_fields, *_WRITES),
             "long": _LONG_WRITES,
             "reasoning": _REASONING,
         }
@@ -105,12 +109,14 @@ class Usage:
         output = counts.get("output", 0)
         if not self._dialect.input_includes_cache:
             return Tokens(prompt, read, write, written_long, output)
+        if prompt < read + write:  # Some relays of Claude leave its cache out, as Anthropic does.
+            prompt += read + write
         # Gemini and xAI leave reasoning out of the output count, and bill it as output.
         if prompt and counts.get("total"):
             output = max(output, counts["total"] - prompt)
         if counts.get("reasoning", 0) > output:
             output += counts["reasoning"]
-        return Tokens(max(0, prompt - read - write), read, write, written_long, output)
+        return Tokens(prompt - read - write, read, write, written_long, output)
 
 
 def added(one: Tokens, other: Tokens) -> Tokens:

@@ -56,7 +56,9 @@ class Translated:
 
 def dialect_for(client: Dialect, provider: Provider) -> Dialect:
     """The client's own if the provider speaks it, or else the first of the others that it does."""
-    return next(dialect for dialect in (client, MESSAGES, CHAT, RESPONSES) if dialect.name in provider.dialects)
+    chat_ends_reasoning = provider.efforts and provider.fields_with_tools
+    others = (MESSAGES, RESPONSES, CHAT) if chat_ends_reasoning else (MESSAGES, CHAT, RESPONSES)
+    return next(dialect for dialect in (client, *others) if dialect.name in provider.dialects)
 
 
 def keeps_state(client: Dialect, provider: Provider) -> bool:

@@ -4,17 +4,16 @@ import re
 from typing import Any
 
 from shared import wire
-from shared.dialects import MESSAGES, Dialect
-from shared.dialects.errors import Refusal, status_of
+from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
+from shared.dialects.errors import OVERFLOW, Refusal, is_overflow, status_of
 
 MAX_MESSAGE_CHARACTERS = 4000
 _CODES = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|(prompt|input) is too long|maximum context length|range of input length"
-    r"|(exceeds?|longer than) .{0,30}context (limit|size|window|length)|context window exceeds"
-    r"|input token count .{0,20}exceeds|input tokens exceed|exceeded model token limit",
-    re.IGNORECASE,
-)
+_OWN_WORDS = {  # On which each dialect's clients make room.
+    MESSAGES: re.compile(rb"prompt is too long|exceed context limit"),
+    CHAT: re.compile(rb"context_length_exceeded|maximum context length"),
+    RESPONSES: re.compile(rb"context_length_exceeded"),
+}
 _LIMIT = re.compile(r"(?:> |context (?:length|size)(?: is|:| of)? \(?|allowed \(|limit(?: of|:) )(\d{1,9})")
 _USED = re.compile(
     r"(?:too long: |resulted in |requested:? (?:about )?|(?:count|request|input) \(|has |contains (?:at least )?)"
@@ -36,7 +35,7 @@ class ReplyFailed(Exception):
         self.status = status or status_of(error)
 
     def worded_for(self, client: Dialect) -> Refusal:
-        if self.status == 429 or not _OVERFLOW.search(f"{self.code} {self.message}"):
+        if self.status == 429 or not OVERFLOW.search(f"{self.code} {self.message}"):
             return Refusal(self.status, self.message, code=self.code or _CODES.get(self.status))
         used = _USED.search(self.message)
         limit = _LIMIT.search(self.message)
@@ -48,8 +47,13 @@ class ReplyFailed(Exception):
         return Refusal(400, f"{words} ({self.message})", code="context_length_exceeded")
 
 
+def _lacks_own_words(status: int, body: bytes, dialect: Dialect) -> bool:
+    """Whether it tells of an overflow in words that the dialect's clients do not know, as a lookalike's can."""
+    return is_overflow(status, body) and not _OWN_WORDS[dialect].search(body)
+
+
 def translate_error(status: int, body: bytes, source: Dialect, client: Dialect) -> tuple[int, bytes]:
-    if source is client:
+    if source is client and not _lacks_own_words(status, body, client):
         return status, body
     try:
         error = wire.loads(body)

@@ -67,9 +67,8 @@ def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[s
         if form := output.pop("format", None) or given.pop("output_format", None):
             schema = {"name": "output", "schema": form["schema"], "strict": _is_strict(form["schema"])}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    required = provider.fields_with_tools if request.get("tools") and rules.target is CHAT else {}
     with reading("thinking"):
-        if "reasoning_effort" not in required and (effort := _nearest(_effort(given, output), provider)):
+        if effort := _nearest(_effort(given, output), provider):
             fields["reasoning_effort"] = effort
             given.pop("thinking", None)
             output.pop("effort", None)
@@ -77,7 +76,7 @@ def for_chat(request: Request, provider: Provider, rules: Rules, dropped: list[s
     if request.get("tools") and "tool_choice" in given:
         with reading("tool_choice"):
             fields |= _chat_choice(given.pop("tool_choice"), rules)
-    return _finish(fields | required, given, provider, dropped)
+    return _finish(fields, given, provider, dropped)
 
 
 def _effort(given: Json, output: Json) -> Any:

@@ -8,28 +8,37 @@ from itertools import islice
 from shared.wire import Json
 
 from .shell import only_reports, script_only_reports
-from .source import Source
+from .source import Source, strings_in
 
 RECENT_RESULTS = 6  # A note in one of these was "just" given.
 OPENING = 300  # Characters, in which a result says that it is an error or a refusal.
 
 # Chat and Responses have no flag for these, and not every Messages client sets it.
 _ERROR = re.compile(
-    r'\s*(?:<tool_use_error>|\{\s*"errors?"\s*:\s*+(?!null|false|\[\]|"")|(?:tool |mcp )?(?:\w*error|failed)\b)',
-    re.IGNORECASE,
+    r"\A[^\w{\"]*+(?:tool_use_error|traceback|fatal|panic|permission denied|an (?:unexpected )?error"
+    r"|(?:(?:tool|mcp|call|command|script|execution|request) )*+(?:[\w.]*(?:error|exception)|failed))\b(?!\()"
+    r'|\A\s*\{\s*"(?:errors?"\s*:\s*+(?!null|false|\[\]|"")|is_?error"\s*:\s*true|(?:ok|success)"\s*:\s*false'
+    r'|(?:status|type)"\s*:\s*"error")'
+    r"|^(?:exit code:?|process exited with code) -?[1-9]",
+    re.IGNORECASE | re.MULTILINE,
 )
+_REFUSED = "rejected|refused|denied|declined|cancell?ed|aborted|interrupted|skipped|not approved"
 _REFUSAL = re.compile(
-    r"\buser (?:has )?(?:doesn.t want|does not want|rejected|refused|denied|declined|cancell?ed|aborted|interrupted)"
-    r"|\b(?:rejected|refused|denied|declined|cancell?ed|aborted|interrupted) by (?:the )?user"
+    rf"\buser (?:has )?(?:(?:doesn.t|does not|didn.t|did not) (?:want|approve|allow)|chose (?:not|to skip)|{_REFUSED})"
+    rf"|\b(?:{_REFUSED}) by (?:the )?user|\btool (?:call|use|execution) (?:was )?(?:{_REFUSED})"
     r"|\bpermission to use .{0,100} denied",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _RUNNERS = {"bash", "sh", "shell", "powershell", "terminal", "command", "cmd", "exec", "stdin", "repl", "python"}
-_CODE = {"code", "script", "program", "chars", "keystrokes"}
+_CODE = {"code", "script", "program", "chars", "keystrokes", "argv", "ssh"}
 _FILES = {"file", "files", "filename", "filepath", "blob", "cat", "notebook", "resource"}
+_NAMES_OF_RELAYS = {"output", "wait", "process", "diff", "source"}  # These pass on a command's output, or code.
 _READING = {"read", "load", "open", "view", "show", "print", "get", "fetch"}  # With a path, which may be a URL's.
-_FILE_NAME = re.compile(r"(?:file:|[^\s@]*/)?[\w.-]*\.[a-z]{1,5}")
+_FILE_NAME = re.compile(
+    r"\A(?:file:|[^\s@]*[/\\])?[\w.-]*\.[a-z]\w{0,11}(?:[?#]\S*)?\Z"
+    r"|\.(?:\w*json\w?|ya?ml|toml|ini|lock|ipynb|xml|csv|txt|md|py|[jt]sx?|\w+rc)\b"  # Among other words.
+)
 
 
 class Latitude(Enum):
@@ -41,7 +50,7 @@ class Latitude(Enum):
 
 def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
     opening = "".join(text[:OPENING] for text in result.texts[:1])
-    if result.is_error or result.is_scripted or _ERROR.match(opening) or _REFUSAL.search(opening):
+    if result.is_error or result.is_scripted or _ERROR.search(opening) or _REFUSAL.search(opening):
         return Latitude.NONE
     tool = result.tool.rpartition("__")[2]  # MCP: mcp__server__tool.
     if not tool or tool in read_tools or result.tool in read_tools:
@@ -57,10 +66,18 @@ def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
 
 
 def _may_open_a_file(tool: str, fields: Json) -> bool:
-    words = {word.lower() for word in _WORD.findall(" ".join([tool, *fields]))}
-    if words & (_RUNNERS | _CODE | _FILES) or (words & {"path", "paths"} and words & _READING):
+    named = _words(tool)
+    strings = list(strings_in(fields))
+    words = named | _words(" ".join([*fields, *(name for name, _ in strings)]))
+    if words & {"path", "paths"} and words & _READING:
         return True
-    return any(isinstance(v, str) and len(v) < OPENING and _FILE_NAME.fullmatch(v) for v in fields.values())
+    if named & _NAMES_OF_RELAYS or words & (_RUNNERS | _CODE | _FILES):
+        return True
+    return any(_FILE_NAME.search(text[:OPENING]) for _, text in strings)
+
+
+def _words(names: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(names)}
 
 
 def is_asked_again(result: Source, earlier: Sequence[Source]) -> bool:

@@ -10,7 +10,7 @@ MAX_COMMAND = 2_000  # A longer one is not read.
 _OPERATORS = "();<>|&\n"
 _HIDDEN = re.compile(r"[<`]|\$\(")  # Input from a file, or a command within a command.
 _REDIRECTION = re.compile(r"[\d&]?>>?(?:&\d| *[\w./~-]+)")
-_SHELL = re.compile(r"^(?:\S*/)?(?:ba|z|da)?sh -l?c ")
+_SHELL = re.compile(r"""^(?:\S*/)?(?:ba|z|da)?sh -l?c (?:'([^']*)'\Z|"([^"]*)"\Z|(?!['"]))""")
 _LAUNCHER = re.compile(
     r"(?:\w+=\S* |(?:sudo|time|env|npx|bunx|uvx|timeout \S+|(?:uv|poetry|pdm) run|(?:bundle|pnpm) exec) )*"
     r"(?:(?:\S*/)?python[\d.]* (?:-m )?)?(?:\S*/)?"
@@ -23,7 +23,7 @@ _REPORTS = re.compile(
             "cd|pwd|echo|export|true|sleep|mkdir|rm|mv|touch|chmod|which|ls|tree|du|df|ps|wc",
             r"find(?!.* -(?:exec|ok))",
             r"git (?:-C \S+ )?(?:status|add|commit|push|pull|fetch|clone|checkout|switch|branch|merge|rebase|stash|log)"
-            r"(?!.* (?:-[puvLU]|--(?:patch|verbose|show-current-patch|cc)|show\b))",
+            r"(?!.* (?:-\d*[puvcLU]|--(?:patch|unified|verbose|show-current-patch|cc)|show\b))",
             # Tests, builds, linters and packages.
             r"(?:pytest|unittest|tox|runtests\.py|jest|vitest|mocha|rspec|phpunit|ctest|act|tsc|mypy|pyright|pylint"
             r"|flake8|eslint|ruff check|golangci-lint|cargo clippy|go vet)"
@@ -33,7 +33,7 @@ _REPORTS = re.compile(
             # Services, unless they are asked for a file.
             r"(?:docker (?:ps|images|logs|inspect|build|pull)|kubectl (?:get|describe|logs|top|events)"
             r"|gh (?:api|run|(?:issue|pr) (?:list|view|checks|status))|curl(?=.* https?://))"
-            r"(?!.*(?:contents/|blobs/|readme|raw\b|file:|configmap| cm\b|[^/]/[\w.-]*\.[a-z]+(?:[ ?]|$)))",
+            r"(?!.*(?:contents/|blobs/|readme|raw\b|file\b|configmap| cm\b|[^/][/:][\w.-]*\.[a-z]\w*(?![\w./:-])))",
         ])
     ),
     re.DOTALL,
@@ -61,7 +61,7 @@ def _unquoted(literal: str) -> str:
 
 
 def only_reports(command: str) -> bool:
-    command = _SHELL.sub("", command.strip())
+    command = _SHELL.sub(r"\1\2", command.strip())
     if len(command) > MAX_COMMAND or _HIDDEN.search(command):
         return False
     try:

@@ -32,10 +32,10 @@ class Source:
     @property
     def command(self) -> str:
         value = self.input
-        if isinstance(value, dict):
-            value = value.get("command") or value.get("cmd") or value.get("commands")
-        words = value if isinstance(value, list) else [value]
-        return " ".join(word for word in words if isinstance(word, str))
+        if not isinstance(value, dict):
+            return _joined(" ", value)
+        program = _joined(" ", value.get("command") or value.get("cmd")) or _joined("\n", value.get("commands"))
+        return program and f"{program} {_joined(' ', value.get('args'))}".rstrip(" ")
 
     @cached_property
     def label(self) -> str:
@@ -52,7 +52,7 @@ class Source:
     def parts(self) -> list[tuple[str, str]]:
         """Each text, after the words that tell it from the others."""
         if self.kind == "input":
-            return [(f"{name} in " if name else "", text) for name, text in _strings(self.input, "", 4)]
+            return [(f"{name} in " if name else "", text) for name, text in strings_in(self.input)]
         return [(f"part {n} of " if len(self.texts) > 1 else "", text) for n, text in enumerate(self.texts, 1)]
 
     @cached_property
@@ -89,13 +89,18 @@ def is_scripted(block: wire.Json) -> bool:
     return isinstance(caller, dict) and caller.get("type") != "direct"
 
 
-def _strings(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
+def _joined(between: str, value: Any) -> str:
+    return between.join(word for word in (value if isinstance(value, list) else [value]) if isinstance(word, str))
+
+
+def strings_in(value: Any, name: str = "", depth: int = 4) -> Iterator[tuple[str, str]]:
+    """Each, after its place."""
     if isinstance(value, str):
         yield name, value
     elif depth and isinstance(value, dict):
         for key, item in value.items():
             if key.isidentifier():
-                yield from _strings(item, f"{name}.{key}" if name else key, depth - 1)
+                yield from strings_in(item, f"{name}.{key}" if name else key, depth - 1)
     elif depth and isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _strings(item, f"{name}[{index}]", depth - 1)
+            yield from strings_in(item, f"{name}[{index}]", depth - 1)
