@@ -1,6 +1,7 @@
 """The routes for running a team: keys, budgets, reloading, and who the caller is."""
 
 import asyncio
+from codecs import BOM_UTF8
 from typing import Any
 
 import structlog
@@ -110,9 +111,8 @@ class Admin:
     async def _terms(self, request: web.Request) -> KeyTerms:
         config = self._process.config
         try:
-            terms = KeyTerms.model_validate_json(
-                await asyncio.wait_for(request.read(), config.limits.slow_client_seconds)
-            )
+            body = await asyncio.wait_for(request.read(), config.limits.slow_client_seconds)
+            terms = KeyTerms.model_validate_json(body.removeprefix(BOM_UTF8))
         except ValidationError as fault:
             raise Refusal(400, describe(fault).removeprefix(": ")[:1000]) from None
         except (TimeoutError, web.RequestPayloadError, HttpProcessingError):

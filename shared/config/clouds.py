@@ -73,6 +73,11 @@ CLOUDS = {
 }
 
 
+def is_namesake(name: str, table: dict[str, Any]) -> bool:
+    """A table with a cloud's name, an address and no place is any Chat server, as the first release took it to be."""
+    return name in CLOUDS and "base_url" in table and table.keys().isdisjoint(_PLACE_KEYS)
+
+
 def located(row: dict[str, Any]) -> dict[str, Any]:
     """A provider's table, with the whole base URL if it is a cloud's."""
     cloud = CLOUDS.get(str(row.get("cloud")))

@@ -124,7 +124,8 @@ def key_of(provider: Provider) -> str | None:
 
 
 def _filled(name: str, table: dict[str, Any]) -> dict[str, Any]:
-    preset = table.get("preset", name if name in PRESETS else "compatible")
+    names_preset = name in PRESETS and not clouds.is_namesake(name, table)
+    preset = table.get("preset", name if names_preset else "compatible")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise ValueError(f"providers.{name}.preset: choose one of {', '.join(PRESETS)}")
     row = clouds.located(PRESETS[preset] | table | {"name": name, "preset": preset})

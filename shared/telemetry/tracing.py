@@ -7,7 +7,7 @@ from typing import Literal
 
 Kind = Literal["SERVER", "CONSUMER", "CLIENT"]
 Context = dict[str, str]  # W3C's headers.
-Facts = Mapping[str, str | int | float | None]  # A span's attributes. Never prompt text or a credential.
+Facts = Mapping[str, str | int | float | list[str] | None]  # A span's attributes. Never prompt text or a credential.
 
 _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 

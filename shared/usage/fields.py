@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 
+from shared.config.tags import TAG_NAME
 from shared.usage import layout
 
 TAG = "tag:"
@@ -32,7 +33,7 @@ class Selection:
 
 
 def is_field(name: str) -> bool:
-    return name in NAMES or bool(re.fullmatch(TAG + r"[^\s,=]{1,64}", name))
+    return name in NAMES or bool(re.fullmatch(TAG + TAG_NAME.pattern, name))
 
 
 def storable(text: str) -> str:

@@ -123,10 +123,10 @@ def _paired(table: Table, earlier: Table, limit: int) -> tuple[Table, dict[str, 
 def _in_order(table: Table, groups: list[str]) -> list[str]:
     """By time where a grouping is one, and otherwise as they are: the dearest first."""
 
-    def moments(key: str) -> list[float]:
+    def moments(key: str) -> list[tuple[bool, datetime | None]]:
         values = _values(key, groups)
         times = [values[index] for index in _times(groups)]
-        return [float("inf") if at in (OTHER, UNLABELLED) else datetime.fromisoformat(at).timestamp() for at in times]
+        return [(True, None) if at in (OTHER, UNLABELLED) else (False, datetime.fromisoformat(at)) for at in times]
 
     return sorted(table, key=moments)
 

@@ -24,7 +24,12 @@ MODELS = {
     "azure": "gpt-4.1",
 }
 CLAUDE_CLOUDS = ["bedrock", "vertex", "foundry"]
-_PLACES = {"bedrock": f'region = "{REGION}"', "vertex": 'project = "team"\nregion = "us-east5"'}
+_PLACES = {
+    "bedrock": f'region = "{REGION}"',
+    "vertex": 'project = "team"\nregion = "us-east5"',
+    "foundry": 'resource = "team"',
+    "azure": 'resource = "team"',
+}
 
 
 @pytest.fixture(autouse=True)

@@ -41,3 +41,14 @@ def test_what_the_operator_states_outranks_a_presets_facts_by_model(tmp_path):
     provider = loaded(tmp_path, "[providers.openai]\ncache_ttl_seconds = 7").providers["openai"].for_model("gpt-5.6")
 
     assert (provider.cache_ttl_seconds, provider.long_cache_ttl_seconds) == (7, 43200)
+
+
+@pytest.mark.parametrize("name", ["bedrock", "vertex", "foundry", "azure"])
+def test_a_chat_server_named_after_a_cloud_is_called_as_in_the_first_release(tmp_path, name):
+    path = tmp_path / "kedge.toml"
+    path.write_text(f'[providers.{name}]\nbase_url = "https://proxy.invalid/api/v1"\n')
+
+    provider = load(path).providers[name]
+
+    assert (provider.cloud, provider.auth) == (None, "bearer")
+    assert provider.base_url + provider.dialects["chat"] == "https://proxy.invalid/api/v1/chat/completions"

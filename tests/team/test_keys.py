@@ -104,6 +104,14 @@ async def test_bad_terms_are_refused_by_name(admin):
         assert (await admin.send("POST", "/v1/keys", body)).status == 400
 
 
+async def test_terms_saved_on_windows_make_a_key(admin):
+    saved = '{\r\n"tenant": "crew", "name": "Zoë"\r\n}\r\n'.encode("utf-8-sig")
+
+    made = await admin.send("POST", "/v1/keys", saved)
+
+    assert (made.status, json.loads(made.body)["name"]) == (201, "Zoë")
+
+
 async def test_a_key_stops_when_it_expires(admin):
     async def has_expired():
         return "expired" in (await admin.json("/v1/models", key=made["key"])).get("error", {}).get("message", "")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from kedge.simulator import Reply
@@ -57,6 +58,27 @@ async def test_each_attempt_is_a_span_in_the_callers_trace(admin, provider, list
     }
     assert wanted.items() <= facts(worked).items()
     assert not any(secret in b"".join(listener.exports) for secret in (b"A private", b"sk-planted", admin.key.encode()))
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    ("dialect", "reason"), [("messages", "end_turn"), ("chat", "stop"), ("responses", "completed")]
+)
+async def test_a_span_says_what_answered_and_why_it_stopped(admin, provider, listener, dialect, reason, streams):
+    provider.script.append(Reply("Yes.", thinking="Let me think that over."))
+    answer = await admin.call(dialect, question(dialect, stream=streams))
+
+    def attempts():
+        of_call = [
+            each for each in map(facts, spans(listener)) if answer.headers["x-kedge-request-id"] in each.values()
+        ]
+        return [each for each in of_call if "gen_ai.operation.name" in each]
+
+    [attempt] = await until(attempts)
+    assert attempt["gen_ai.response.model"] == "simulated"
+    assert [each.string_value for each in attempt["gen_ai.response.finish_reasons"].values] == [reason]
+    if dialect != "messages":  # The simulated Claude does not count its thinking apart.
+        assert 0 < attempt["gen_ai.usage.reasoning.output_tokens"] < attempt["gen_ai.usage.output_tokens"]
 
 
 def test_the_sdk_is_imported_only_when_an_endpoint_is_given(tmp_path, listener):

@@ -128,7 +128,7 @@ def test_weeks_begin_on_monday_and_months_on_the_first():
 
 
 async def test_exports_of_different_views_have_different_names(local):
-    views = [{}, {"tenant": "red"}, {"tenant": "blue"}, {"period": "yesterday"}, {"group_by": 'tag:é"'}]
+    views = [{}, {"tenant": "red"}, {"tenant": "blue"}, {"period": "yesterday"}, {"group_by": "tag:team.name"}]
     views += [{"model": "a/b"}, {"model": 'a"b'}, {"compare": "previous"}]
     names = [(await local.get(format="csv", **view)).content_disposition.filename for view in views]
     today = (await local.json())["to"]
@@ -140,11 +140,19 @@ async def test_exports_of_different_views_have_different_names(local):
 async def test_a_bad_grouping_filter_or_comparison_is_named(local):
     for query in (
         *("group_by=model,key,day", "group_by=model,model", "group_by=tag:", "group_by=", "compare=then"),
-        *("user=ann", "model=a&model=b", "compare=previous&period=0001-01-01"),
+        *("user=ann", "model=a&model=b", "compare=previous&period=0001-01-01", "group_by=tag:a;%2B1,model"),
     ):
         response = await local.client.get(f"/v1/usage/summary?{query}")
         assert response.status == 400
         assert query.split("=")[0] in (await response.json())["error"]["message"]
+
+
+async def test_a_period_at_either_end_of_the_calendar_can_be_compared(local):
+    await local.count(record())
+
+    for period, group in itertools.product(("0001-01-01", "9999-12-31"), ("day", "hour")):
+        [row] = (await local.json(period=period, compare="today", group_by=group))["rows"]
+        assert (row["requests"], row["previous"]["requests"]) == (0, 1)
 
 
 async def test_a_key_is_shown_with_its_name(redis_url, sqlite_url):

@@ -23,9 +23,14 @@ def trace_outcome(outcome: Outcome, record: Record) -> None:
         return
     streams = bool(outcome.plan.request.get("stream"))
     has_begun = outcome.answered > outcome.began
-    reply = {
+    reader = outcome.reader
+    reason = _if_printable(reader.state.stop_reason)
+    reply: tracing.Facts = {
         "gen_ai.request.stream": streams,
-        "gen_ai.response.id": outcome.reader.id if outcome.reader.id.isprintable() else None,
+        "gen_ai.response.id": _if_printable(reader.id),
+        "gen_ai.response.model": _if_printable(reader.model),
+        "gen_ai.response.finish_reasons": [reason] if reason else None,
+        "gen_ai.usage.reasoning.output_tokens": reader.reasoning_tokens or None,
         "gen_ai.response.time_to_first_chunk": outcome.answered - outcome.began if streams and has_begun else None,
     }
     trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace, "chat", reply)
@@ -42,6 +47,11 @@ def trace_attempt(
     if record.outcome == "failed":
         error = str(record.status) if record.status >= 300 else "broken-reply" if record.status else "no-reply"
     span.end(facts, error=error)
+
+
+def _if_printable(text: str) -> str | None:
+    """A provider's text may hold half a character, which cannot be exported."""
+    return text if text.isprintable() else None
 
 
 def _conventional(record: Record, provider: Provider) -> tracing.Facts:

@@ -58,9 +58,13 @@ class Selected:
 
     def dearest(self, groups: list[str], limit: int, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
         """Each group's keys, then the columns."""
-        keys = [self._row_key(group).label(f"key_{index}") for index, group in enumerate(groups)]
+        keys = {group: self.field(group).label(f"key_{index}") for index, group in enumerate(groups)}
+        parts: list[ColumnElement[Any]] = [*keys.values()]
+        if "conversation" in keys:  # Named with its tenant, as in Redis. The two sort faster apart than joined.
+            parts.append(self.field("tenant"))
+            keys["conversation"] = (self.field("tenant") + ":" + self.field("conversation")).label("named")
         order = (func.sum(self.table.c.cost).desc(), func.sum(self.table.c.output).desc())
-        return self.select(*keys, *columns).group_by(*keys).order_by(*order).limit(limit)
+        return self.select(*keys.values(), *columns).group_by(*parts).order_by(*order).limit(limit)
 
     def _has(self, name: str, value: str) -> ColumnElement[bool]:
         """The labels that match are found once, which is quicker than looking up each row's."""
@@ -69,10 +73,6 @@ class Selected:
         labels = Selected(select(schema.labels.c.id.label("label")).subquery(), None)
         matches = labels.field(name) == value
         return self.table.c.label.in_(labels.select(labels.table.c.label).where(matches).correlate(None))
-
-    def _row_key(self, group: str) -> ColumnElement[Any]:
-        """As in Redis, where a conversation is named with its tenant."""
-        return self.field("tenant") + ":" + self.field(group) if group == "conversation" else self.field(group)
 
     def _tag(self, name: str) -> FromClause:
         if name not in self._tags:

@@ -161,6 +161,7 @@ class ChatMender(Mender):
         if finish in ("", "stop"):
             finish = "tool_calls" if has_calls else "stop"
         self._set(choice, "finish_reason", finish)
+        self.stop_reason = finish
         self.calls_tools |= finish in ("tool_calls", "function_call")
 
     def _whole_calls(self, calls: list[Json]) -> list[Json]:

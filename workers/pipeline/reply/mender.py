@@ -34,6 +34,7 @@ class Mender(ABC):
         self.is_thinking = False  # It has opened reasoning, of which it may show nothing for a long time.
         self.calls_tools = False
         self.has_stopped = False  # It has said why it stops.
+        self.stop_reason = ""  # In its dialect's words. Of several choices, the last to end gives it.
         self.was_cut_short = False  # By a limit, a filter or a stop sequence, which explains a missing part.
         self.finished = False
 

@@ -147,7 +147,8 @@ class MessagesMender(Mender):
         if self._blocks.has_half_call and (reason in ("stop_sequence", "pause_turn") or not self.was_cut_short):
             raise faults.half_a_call()
         self._set(holder, "stop_reason", "tool_use" if reason == "end_turn" and self._calls else reason)
-        self.calls_tools = holder["stop_reason"] == "tool_use"
+        self.stop_reason = str(holder["stop_reason"])
+        self.calls_tools = self.stop_reason == "tool_use"
         self.has_stopped = True
 
     def _start(self) -> Json:

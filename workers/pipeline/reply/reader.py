@@ -47,6 +47,7 @@ class ReplyReader:
         self.state = _MENDERS[dialect](self._expected)
         self.usage = Usage(dialect, provider)
         self.id = ""
+        self.model = ""
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
         """The events that stand for this one in a stream that keeps to its dialect."""
@@ -96,6 +97,7 @@ class ReplyReader:
         if isinstance(reply, dict):
             self.usage.read(reply)
             self.id = str(reply.get("id") or self.id)
+            self.model = str(reply.get("model") or self.model)
             self._is_complete = True
 
     @property
@@ -158,6 +160,7 @@ class ReplyReader:
             self.usage.read(holder, is_opening=payload.get("type") == "message_start")
             self._is_complete |= payload.get("type") == "response.failed"
         self.id = self.id or str(holder.get("id") or "")
+        self.model = self.model or str(holder.get("model") or "")
         if "delta" in payload or "choices" in payload:
             self._size.add(event.data)
 

@@ -57,6 +57,7 @@ class ResponsesMender(Mender):
             self._set(reply, "output", kept)
         if isinstance(reply.get("usage"), dict):
             self._mend_usage(reply["usage"])
+        self.stop_reason = str(status or "")
         self.has_stopped = True
 
     def _created(self, first: Json) -> Json:
