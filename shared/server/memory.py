@@ -28,4 +28,4 @@ async def keep_lean() -> None:
         libc.mallopt(setting, value)
     while True:
         await asyncio.sleep(TRIM_SECONDS)
-        libc.malloc_trim(_SETTINGS[-1] // 4)
+        libc.malloc_trim(0)

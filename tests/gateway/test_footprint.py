@@ -13,6 +13,7 @@ from kedge.simulator import Reply, ToolCall
 from shared import wire
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope, piece_digests
+from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
@@ -102,6 +103,24 @@ async def test_a_call_lets_go_of_its_body_once_its_reply_has_begun(bench):
     await bench.worker().answer(ENVELOPE, body, sink)
 
     assert (sink.status, holders) == (200, [0])
+
+
+async def test_a_translated_call_leaves_one_copy_of_its_text(bench):
+    worker = bench.worker(f"[models.agent]\ntargets = [{DEAR}]")
+    await bench.send(Talk("chat", "agent").use_tool())
+    talk = Talk("chat", "agent")
+    for number in range(50):
+        talk.use_tool(f"{number} {'x' * 20_000}")
+    body = encoded(talk.body(stream=True))
+    tracemalloc.start()
+
+    await bench.send(body, "chat", worker=worker, headers={"x-kedge-compression": "off"})
+
+    bench.anthropic.calls.clear()
+    ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("workers", "shared", "simplejson")]
+    held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
+    tracemalloc.stop()
+    assert len(body) < held < 1.5 * len(body)
 
 
 async def test_a_cancelled_call_frees_its_body_without_the_garbage_collector(bench):

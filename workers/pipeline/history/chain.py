@@ -131,6 +131,12 @@ class History:
         same.request = request
         return same
 
+    def without_memo(self) -> "History":
+        """For a holder that will prepare no further call."""
+        same = copy(self)
+        same.memo = {}
+        return same
+
     def _copy(self, earlier: "History", turns: int) -> None:
         blocks = earlier.starts[turns]
         self.turns = earlier.turns[:turns]

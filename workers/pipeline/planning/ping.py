@@ -27,11 +27,14 @@ class Ping:
 
     @classmethod
     def after(cls, call: Call, plan: Plan, trail: Trail) -> "Ping":
-        source = plan.source
+        source = plan.source.without_memo()
+        request = silenced(plan.request, plan.target.provider)
         snapshot = replace(call.snapshot, trail=trail, tools=None)
         return cls(
-            call=replace(call, snapshot=snapshot),
-            plan=replace(plan, options=PlanOptions(), request=silenced(plan.request, plan.target.provider)),
+            call=replace(call, history=call.history.without_memo(), snapshot=snapshot),
+            plan=replace(
+                plan, options=PlanOptions(), request=request, source=source, unmarked=plan.unmarked.without_memo()
+            ),
             head=source.prefix(source.head),
             head_share=source.size(source.head) / max(1, source.tokens),
         )
