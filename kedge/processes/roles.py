@@ -4,6 +4,7 @@ import contextlib
 import os
 import pkgutil
 import resource
+import threading
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from kedge.processes.ports import check_port
 from kedge.processes.supervisor import LAST_GOOD_FD
 from shared.server import role
 
+EXIT_SECONDS = 2
 PROBE_PORT = options.port(help="Serve /healthz, /readyz and /metrics on this port.")
 
 
@@ -38,8 +40,16 @@ def _command(name: str, serve: str, description: str) -> click.Command:
         check_redis(redis_url)
         allow_many_sockets()
         role.run(name, pkgutil.resolve_name(serve), config, launch, source.read)
+        _exit_soon()
 
     return command
+
+
+def _exit_soon() -> None:
+    """Python waits for its threads, and one may be waiting on a frozen database. The role's work is done."""
+    timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
 
 
 def allow_many_sockets() -> None:

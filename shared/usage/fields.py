@@ -28,6 +28,10 @@ class Selection:
     def scope(self) -> str:
         return self.filters.get("tenant", layout.EVERYONE)
 
+    def of_tenant(self) -> "Selection":
+        """Without its other filters."""
+        return Selection(self.days, {name: value for name, value in self.filters.items() if name == "tenant"})
+
     def filters_only(self, *names: str) -> bool:
         return self.filters.keys() <= set(names)
 

@@ -100,7 +100,7 @@ async def _state(query: Query, sources: Sources, rows: list[Row], counted: int) 
     if rows:
         return "listed"
     selection = query.selection(query.period)
-    only_in_redis = not sources.database or await reports.never_stored(sources.redis, selection)
+    only_in_redis = not sources.database or totals.beyond(*await reports.counted_and_sent(sources.redis, selection))
     # On a crowded day Redis gives up the rows of the cheapest conversations, and their calls.
     crowded = only_in_redis and await reports.row_by_day(sources.redis, selection, "conversation", totals.OTHER)
     return "not-kept" if counted or crowded or query.period.first < query.kept.first else "none"

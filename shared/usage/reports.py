@@ -27,16 +27,13 @@ async def row_by_day(redis: Redis, selection: Selection, group: str, key: str) -
     return {day: layout.decode_totals(row) for day, row in zip(days, stored, strict=True) if row}
 
 
-async def never_stored(redis: Redis, selection: Selection) -> dict[str, Totals]:
-    """By day, what was counted while there was no database."""
+async def counted_and_sent(redis: Redis, selection: Selection) -> tuple[dict[str, Totals], dict[str, Totals]]:
+    """By day, all that was counted, and the part that was queued for a database."""
     names = [
         keys.rollup_table(selection.scope, day, group) for day in selection.days for group in ("day", layout.STORED)
     ]
     tables = [_decoded(stored) for stored in await _each(redis, (("HGETALL", name) for name in names))]
-    counted = totals.merge(tables[::2])
-    stored = totals.merge(tables[1::2])
-    rest = {day: totals.without(row, stored.get(day, Totals())) for day, row in counted.items()}
-    return {day: row for day, row in rest.items() if row.requests > 0}
+    return totals.merge(tables[::2]), totals.merge(tables[1::2])
 
 
 async def dearest_misses(redis: Redis, selection: Selection, limit: int) -> list[StoredAttempt]:

@@ -27,7 +27,7 @@ async def summary(query: Query, sources: Sources) -> Report:
     if len(groups) == 1 and groups[0] in FEW_VALUES:
         limit = 24 * query.settings.retention_days + MOST_ROWS
     selection = query.selection(query.period)
-    table = await _table(sources, selection, groups, limit)
+    table, unlabelled = await _table(sources, selection, groups, limit)
     table = totals.fold(table, totals.dearest_first(table)[:limit])
     total = totals.as_row(totals.add([*table.values()]))
     columns = [*_name_columns(groups), *FIGURES]
@@ -41,21 +41,35 @@ async def summary(query: Query, sources: Sources) -> Report:
         _names(key, groups, sources) | totals.as_row(table[key]) | ({"previous": previous[key]} if previous else {})
         for key in _in_order(table, groups)
     ]
-    about = {"group_by": ",".join(groups), "total": total} | await _gaps(sources, selection, groups)
+    behind = await _seconds_behind(sources, selection, groups)
+    about = {"group_by": ",".join(groups), "total": total, "behind_seconds": behind, "unlabelled_requests": unlabelled}
     return Report(columns, [_flat(row, groups) for row in rows] if query.format == "csv" else rows, about)
 
 
-async def _table(sources: Sources, selection: Selection, groups: list[str], limit: int) -> Table:
+async def _table(sources: Sources, selection: Selection, groups: list[str], limit: int) -> tuple[Table, int]:
+    """The rows, and how many of the period's requests no filter can find."""
     if _is_rolled_up(selection, groups):
-        return await _rolled_up(sources, selection, groups[0], limit)
-    table = await sources.needed_database().table(selection, groups, limit)
-    if not selection.filters_only("tenant"):
-        return table
-    unlabelled = [
-        {JOINT.join(day if group == "day" else UNLABELLED for group in groups): row}
-        for day, row in (await reports.never_stored(sources.redis, selection)).items()
-    ]
-    return totals.merge([table, *unlabelled])
+        return await _rolled_up(sources, selection, groups[0], limit), 0
+    tables = [await sources.needed_database().table(selection, groups, limit)]
+    unlabelled = await _unlabelled(sources, selection.of_tenant())
+    if selection.filters_only("tenant"):
+        for day, row in unlabelled.items():
+            tables.append({JOINT.join(day if group == "day" else UNLABELLED for group in groups): row})
+    return totals.merge(tables), sum(row.requests for row in unlabelled.values())
+
+
+async def _unlabelled(sources: Sources, selection: Selection) -> Table:
+    """By day, what was counted before there was a database, or went to one that this has replaced."""
+    database = sources.needed_database()
+    counted, sent = await reports.counted_and_sent(sources.redis, selection)
+    # Read in the order in which a record moves, so that one on its way is never taken for lost.
+    waiting = await sources.redis.xlen(keys.UNSTORED)
+    held = await database.requests_by_day(selection, is_needed=True)
+    short = [day for day in selection.days if sent.get(str(day), Totals()).requests > held.get(day, 0) + waiting]
+    if short:
+        sent |= {str(day): Totals() for day in short}
+        sent |= await database.table(replace(selection, days=short), ["day"], len(short) + 1)
+    return totals.beyond(counted, sent)
 
 
 def _is_rolled_up(selection: Selection, groups: list[str]) -> bool:
@@ -76,21 +90,14 @@ async def _rolled_up(sources: Sources, selection: Selection, group: str, limit: 
     return totals.merge(tables)
 
 
-async def _gaps(sources: Sources, selection: Selection, groups: list[str]) -> Row:
-    """What the figures leave out, or cannot name."""
-    behind = await reports.seconds_behind(sources.redis, keys.USAGE)
-    if _is_rolled_up(selection, groups):
-        return {"behind_seconds": behind, "unlabelled_requests": 0}
-    unlabelled = await reports.never_stored(sources.redis, selection)
-    return {
-        "behind_seconds": max(behind, await reports.seconds_behind(sources.redis, keys.UNSTORED)),
-        "unlabelled_requests": sum(row.requests for row in unlabelled.values()),
-    }
+async def _seconds_behind(sources: Sources, selection: Selection, groups: list[str]) -> float:
+    streams = [keys.USAGE] if _is_rolled_up(selection, groups) else [keys.USAGE, keys.UNSTORED]
+    return max([await reports.seconds_behind(sources.redis, stream) for stream in streams])
 
 
 async def _earlier(query: Query, sources: Sources, compared: Period, limit: int) -> Table:
     """The compared period's table, its days and hours renamed as those that they stand beside."""
-    table = await _table(sources, query.selection(compared), query.groups, max(limit, MOST_CSV_ROWS))
+    table, _ = await _table(sources, query.selection(compared), query.groups, max(limit, MOST_CSV_ROWS))
     shift = query.period.first - compared.first
 
     def moved(key: str) -> str:

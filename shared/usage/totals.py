@@ -85,6 +85,11 @@ def without(whole: Totals, part: Totals) -> Totals:
     return Totals(whole.last_at, *(all_of_it - some for all_of_it, some in sums))
 
 
+def beyond(whole: Mapping[str, Totals], part: Mapping[str, Totals]) -> dict[str, Totals]:
+    rest = {key: without(row, part.get(key, Totals())) for key, row in whole.items()}
+    return {key: row for key, row in rest.items() if row.requests > 0}
+
+
 def merge(tables: Iterable[Mapping[str, Totals]]) -> dict[str, Totals]:
     parts = defaultdict(list)
     for table in tables:

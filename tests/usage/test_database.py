@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import subprocess
 import sys
 import time
@@ -121,6 +122,35 @@ async def test_what_was_counted_before_the_database_keeps_its_totals(site, redis
         assert await upgraded.requests(period="7d", group_by="tag:user") == {"(before the database)": 2, "ann": 1}
         assert (await upgraded.json(period="7d", model="sonnet"))["unlabelled_requests"] == 2
         assert [row["number"] for row in (await upgraded.json("calls", conversation="talk"))["rows"]] == [1, 2, 3]
+
+
+async def test_what_an_earlier_database_held_keeps_its_totals(redis_url, sqlite_url, postgres):
+    async with open_site(redis_url, usage={"database_url": sqlite_url}) as first:
+        await first.count(record(session="a"), record(session="a", at=time.time() - DAY))
+    async with open_site(redis_url, usage={"database_url": postgres.empty_database()}) as moved:
+        await moved.count(record(session="b"))
+
+        assert await moved.requests(period="7d", group_by="session") == {"(before the database)": 2, "b": 1}
+        assert (await moved.json(period="7d", session="a"))["unlabelled_requests"] == 2
+
+
+async def test_a_record_that_waits_for_the_database_is_not_taken_for_an_earlier_one(local):
+    await local.count(record(session="a"))
+    await local.put(record(session="b"))
+    await local.aggregator.step()
+
+    assert await local.requests(group_by="session") == {"a": 1}
+
+
+def test_an_aggregator_stops_while_its_database_is_frozen():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        url = f"postgresql://kedge@127.0.0.1:{silent.getsockname()[1]}/usage?connect_timeout=600"
+        with Fleet(edges=0, workers=0, env={"KEDGE_DATABASE_URL": url}) as fleet, silent.accept()[0]:
+            [aggregator] = fleet.aggregators
+            aggregator.process.terminate()
+
+            assert aggregator.process.wait(15) == 0
 
 
 async def test_usage_outlives_a_redis_that_forgets(sqlite_url):

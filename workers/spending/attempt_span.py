@@ -30,7 +30,7 @@ def trace_outcome(outcome: Outcome, record: Record) -> None:
         "gen_ai.response.id": _if_printable(reader.id),
         "gen_ai.response.model": _if_printable(reader.model),
         "gen_ai.response.finish_reasons": [reason] if reason else None,
-        "gen_ai.usage.reasoning.output_tokens": reader.reasoning_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": reader.usage.reasoning or None,
         "gen_ai.response.time_to_first_chunk": outcome.answered - outcome.began if streams and has_begun else None,
     }
     trace_attempt(record, outcome.plan.target.provider, outcome.call.envelope.trace, "chat", reply)

@@ -53,8 +53,9 @@ class Database:
     async def total(self, selection: Selection) -> Totals:
         return await self._read(partial(read.total, selection=selection))
 
-    async def requests_by_day(self, selection: Selection) -> dict[date, int]:
-        return await self._read(partial(read.requests_by_day, selection=selection), QUICK_SECONDS)
+    async def requests_by_day(self, selection: Selection, *, is_needed: bool = False) -> dict[date, int]:
+        seconds = engine.STATEMENT_SECONDS if is_needed else QUICK_SECONDS
+        return await self._read(partial(read.requests_by_day, selection=selection), seconds)
 
     async def latest_calls(self, selection: Selection, limit: int, offset: int) -> list[StoredAttempt]:
         return await self._read(partial(read.latest_calls, selection=selection, limit=limit, offset=offset))
