@@ -96,13 +96,13 @@ class Frame(Note):
 
 
 class Cancel(Note):
-    pass
+    """Edge to worker: stop the call. Worker to edge: it declines the offer."""
 
 
 class Alive(Note):
     """Either way: calls that the sender still runs, each with the frames sent or the bytes that the client has taken.
 
-    These are totals, so the next note makes up for a lost one.
+    These are totals, so the next note makes up for a lost one. The first from an edge also grants an offered call.
     """
 
     calls: dict[str, int]

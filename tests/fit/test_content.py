@@ -36,10 +36,10 @@ def test_a_refused_tool_name_has_one_alias_everywhere_and_comes_back(dialect, na
 
     result = fitted(given, "openai")
 
-    [alias] = result.tool_names
+    [alias] = result.tool_aliases
     assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", alias)
     assert result.request.encode().count(alias.encode()) == 3
-    assert names.restore(result.request.encode(), result.tool_names) == given.encode()
+    assert names.restore(result.request.encode(), result.tool_aliases) == given.encode()
 
 
 def test_names_that_differ_only_in_what_an_alias_loses_stay_apart():

@@ -96,13 +96,13 @@ def reader_of(dialect, translated=False):
 def mended(dialect, payloads, *, translated=False, size=1 << 20, into=None):
     """The events that a client gets, where the stream arrives in pieces of this size."""
     reader = reader_of(dialect, translated)
-    splitter = sse.Reader(None if translated else reader.state.deltas)
+    splitter = sse.Reader(None if translated else reader.mender.deltas)
     stream = encoded(*payloads)
     events = [event for at in range(0, len(stream), size) for event in splitter.feed(stream[at : at + size])]
     passed = [] if into is None else into
     for event in events + splitter.close():
-        passed += [] if reader.state.finished else reader.feed(event)
-    return passed + ([] if reader.state.finished else reader.end())
+        passed += [] if reader.mender.finished else reader.feed(event)
+    return passed + ([] if reader.mender.finished else reader.end())
 
 
 def payloads_of(events):

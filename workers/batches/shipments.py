@@ -84,7 +84,7 @@ class Shipments:
     async def plan(self, call: Call, target: Target, *, drop_thinking: bool) -> Plan:
         """Restoring tools can take a second try, which a batch has no time for. And five minutes are over too soon."""
         options = PlanOptions(
-            restore_tools=False, drop_thinking=drop_thinking, long=MESSAGES.name in target.provider.markers
+            restore_tools=False, drop_thinking=drop_thinking, forces_long=MESSAGES.name in target.provider.markers
         )
         return await self._preparer.plan(call, target, options)
 

@@ -32,7 +32,7 @@ class Rewriter:
         self._client = request.dialect
         self._response_id = ""  # As a Responses client knows it.
         self.reader = ReplyReader(self._dialect, target.provider, _expected(call, plan))
-        self._tool_names = plan.tool_names
+        self._tool_aliases = plan.tool_aliases
         asked = request.get("model")
         translates = self._dialect is not request.dialect
         self._text_only = TextOnly(self._dialect) if plan.options.restore_tools else None
@@ -60,14 +60,14 @@ class Rewriter:
     @property
     def opaque(self) -> re.Pattern[bytes] | None:
         """Runs of events that can be passed on unread."""
-        return None if self._text_only or self._translation or self._tool_names else self.reader.state.deltas
+        return None if self._text_only or self._translation or self._tool_aliases else self.reader.mender.deltas
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
         """Takes the events that `reader` gives."""
         if isinstance(event, UsageChunk) and self._hides_usage:
             return []
-        if self._tool_names:
-            event = event._replace(data=names.restore(event.data, self._tool_names))
+        if self._tool_aliases:
+            event = event._replace(data=names.restore(event.data, self._tool_aliases))
         if self._alias and event.name == "message_start":
             start = wire.loads(event.data)
             event = sse.named(start | {"message": start["message"] | {"model": self._alias}})
@@ -93,8 +93,8 @@ class Rewriter:
     def whole(self, reply: wire.Json, body: bytes) -> bytes:
         """`body` is the reply as it came, which is kept where nothing changes."""
         is_changed = isinstance(reply, MendedReply) or self._text_only or self._translation or self._alias
-        if self._tool_names:
-            body = names.restore(wire.dumps(reply), self._tool_names)
+        if self._tool_aliases:
+            body = names.restore(wire.dumps(reply), self._tool_aliases)
             reply = wire.loads(body)
         if self._text_only:
             reply = self._text_only.whole(reply)

@@ -111,7 +111,7 @@ class Exchange:
     def _has_output(self) -> bool:
         """Whether it is too late for another target to take over."""
         may_be_sent = self._is_stream and not self._rewriter.awaits_text
-        return self._outlet.is_open or (may_be_sent and self._reader.state.has_output)
+        return self._outlet.is_open or (may_be_sent and self._reader.mender.has_output)
 
     async def _fail(self, failure: Failure) -> None:
         if not self._has_output:
@@ -156,16 +156,16 @@ class Exchange:
         return self._rewriter.whole(reply, body)
 
     async def _stream(self, response: Response) -> bytes:
-        state = self._reader.state
+        mender = self._reader.mender
         async for events in self._events(response):
             for event in events:
                 passed = self._rewritten(self._reader.feed(event))
-                if state.finished or self._rewriter.failed:
+                if mender.finished or self._rewriter.failed:
                     return b"".join([event.encode() for event in passed])
                 self._outlet.add(passed)
             if self._has_output:
                 await self._outlet.flush()
-            elif state.is_thinking or self._call.envelope.dialect is RESPONSES:
+            elif mender.is_thinking or self._call.envelope.dialect is RESPONSES:
                 # Before the edge's keep-alives begin, which would cost the headers and must not precede `created`.
                 self._outlet.open_after(self._sender.keep_alive_seconds)
         return b"".join([event.encode() for event in self._rewritten(self._reader.end())])

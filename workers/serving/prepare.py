@@ -54,7 +54,11 @@ class Preparer:
         self._compression = config.compression
         self._level = config.compression.level or default_level
         self._clock = clock
-        self.read = Histories(config.cache.history_memory_mb).read
+        self._histories = Histories(config.cache.history_memory_mb)
+
+    async def read(self, envelope: Envelope, body: bytes) -> History:
+        """Raises `Refusal` for a request that is not sound."""
+        return await self._histories.read(envelope, body)
 
     async def prepare(
         self, envelope: Envelope, history: History, *, in_batch: bool = False

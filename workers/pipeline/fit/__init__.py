@@ -17,7 +17,7 @@ from workers.pipeline.target import Target
 class Fitted:
     request: Request
     dropped: tuple[str, ...]  # Settings and kinds of content that are left out or overridden.
-    tool_names: Mapping[str, str]  # The client's, by the alias that the target knows.
+    tool_aliases: Mapping[str, str]  # From the name that the target knows to the client's.
 
 
 def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) -> Fitted:
@@ -33,7 +33,7 @@ def fit(request: Request, target: Target, lesson: Lesson, prompt_tokens: int) ->
     request = reasoning.fit(request, provider, dropped)
     request = fields.drop(request, fields.refused(provider), dropped)
     request = seals.without(request, lesson.seals)
-    tool_names: dict[str, str] = {}
-    request = tools.fit(request, provider, tool_names)
-    request = turns.fit(request, provider, tool_names, dropped)
-    return Fitted(request, tuple(dict.fromkeys(dropped)), tool_names)
+    tool_aliases: dict[str, str] = {}
+    request = tools.fit(request, provider, tool_aliases)
+    request = turns.fit(request, provider, tool_aliases, dropped)
+    return Fitted(request, tuple(dict.fromkeys(dropped)), tool_aliases)

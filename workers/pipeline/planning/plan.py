@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from shared.config.providers import MarkerStyle, Provider
+from shared.config.providers import Provider
 from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.wire import Json
 from workers.pipeline.cache import breakpoints, markers
-from workers.pipeline.cache.breakpoints import MarkerSpec, Placed
 from workers.pipeline.cache.lifetimes import CostForecast
 from workers.pipeline.cache.trail import Fingerprints, prints
 from workers.pipeline.call import Call
@@ -27,7 +26,7 @@ class PlanOptions:
 
     restore_tools: bool = True
     drop_thinking: bool = False
-    long: bool = False  # Write at the long lifetime, whatever the gaps say.
+    forces_long: bool = False  # Write at the long lifetime, whatever the gaps say.
     kept: Mapping[int, Json] = field(default_factory=dict)  # Reasoning that the target needs back, by turn.
     lesson: Lesson | None = None  # In place of the stored one.
 
@@ -44,11 +43,11 @@ class Plan:
     source: History  # The client's request, with any restored tools.
     unmarked: History  # The request for the target, with only the client's markers.
     places: frozenset[int]  # Of every marker.
-    long: bool
+    long: bool  # The last of those has the long lifetime.
     forecast: CostForecast
     prints: Fingerprints
     lesson: Lesson
-    tool_names: Mapping[str, str]  # The client's, by the alias that the target knows.
+    tool_aliases: Mapping[str, str]  # From the name that the target knows to the client's.
 
 
 def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
@@ -62,27 +61,20 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     forecast = call.forecast(target, has_long=style == "cache_control" or dialect is RESPONSES)
     betas = fields.betas(call.betas, provider) if dialect is MESSAGES else ""
 
-    given, source = _with_tools(call, target) if options.restore_tools else (call.anchored, call.history)
-    options = replace(options, restore_tools=source is not call.history)
+    given, source = _with_tools(call, target, options)
+    restores_tools = source is not call.history
     request = markers.strip(given, style, source.marked)
-
     translated = translate(request, provider, target.model, call.betas, options.kept)
-    request = _asking_for_usage(_with_affinity(translated.request, call, target))
-    if target.body and not call.envelope.action:
-        request = request.setting(**target.body)
-
+    request = _with_affinity(translated.request, call, target)
+    request = _asking_for_usage(request)
+    request = _with_configured_fields(request, call, target)
     fitted = fit(request, target, lesson, call.tokens)
-    request = fitted.request
-    if options.drop_thinking and provider.binds_thinking and dialect is MESSAGES:
-        request, betas = thinking.drop_unbound(request, betas, provider)
-
-    if not provider.takes_top_marker and request.get("cache_control"):
-        request = breakpoints.with_top_marker_on_block(History(request))
+    request, betas = _with_thinking_mended(fitted.request, betas, provider, options)
+    request = _with_top_marker_fitted(request, provider)
     unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
-    placed = Placed(request)
-    if style and not call.envelope.action:
-        spec = _marker_spec(call, target, options, style, source, unmarked, forecast)
-        placed = breakpoints.place(unmarked, spec)
+    placed = writes.place_markers(
+        call, target, source, unmarked, forecast, restores_tools=restores_tools, forces_long=options.forces_long
+    )
 
     return Plan(
         target=target,
@@ -91,7 +83,7 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
         headers=forwarded_headers(call.envelope, target, dialect, betas, call.shard),
         request=placed.request,
         dropped=tuple(dict.fromkeys(translated.dropped + fitted.dropped)),
-        options=options,
+        options=replace(options, restore_tools=restores_tools),
         source=source,
         unmarked=unmarked,
         places=placed.places,
@@ -99,7 +91,7 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
         forecast=forecast,
         prints=prints(source, call.betas),
         lesson=lesson,
-        tool_names=fitted.tool_names,
+        tool_aliases=fitted.tool_aliases,
     )
 
 
@@ -110,33 +102,9 @@ def _check_served(call: Call, provider: Provider, dialect: Dialect) -> None:
         raise Ineligible(f"does not serve {need}")
 
 
-def _marker_spec(
-    call: Call,
-    target: Target,
-    options: PlanOptions,
-    style: MarkerStyle,
-    source: History,
-    unmarked: History,
-    forecast: CostForecast,
-) -> MarkerSpec:
-    """How much to write, and for how long. Only a cold write can move to the long lifetime."""
-    warm = call.warmth(target, source.toolset)
-    must_be_long = options.long or _was_long(call, target)
-    through, *safer = writes.lengths(call, target, unmarked, restores_tools=options.restore_tools, long=must_be_long)
-    is_cold_write = not warm and not call.is_one_off and through > unmarked.head
-    return MarkerSpec(
-        style=style,
-        minimum=target.provider.min_prefix_tokens,
-        long=bool(forecast.long) and (must_be_long or (is_cold_write and forecast.pays_to_write_long())),
-        through=through,
-        previous=warm.written if warm else None,
-        safer=safer,
-    )
-
-
-def _with_tools(call: Call, target: Target) -> tuple[Request, History]:
+def _with_tools(call: Call, target: Target, options: PlanOptions) -> tuple[Request, History]:
     """The anchored request and the client's history, each with the conversation's tools if those are to be restored."""
-    if stored := _tools_to_restore(call, target):
+    if options.restore_tools and (stored := _tools_to_restore(call, target)):
         anchored = tools.restore(call.anchored, stored)
         own = tools.restore(call.history.request, stored)
         if anchored and own:
@@ -159,13 +127,6 @@ def _has_moved(before: Request, after: Request) -> bool:
     return not (same_head and before.dialect is after.dialect and before.turns == after.turns)
 
 
-def _was_long(call: Call, target: Target) -> bool:
-    """A break that leaves nothing warm starts a new cache, whose lifetime is chosen afresh."""
-    left = call.trail.warmth.get(target.id) if call.trail else None
-    starts_anew = call.is_break and not call.warmth(target, call.history.toolset)
-    return left is not None and left.long and not starts_anew
-
-
 def _with_affinity(request: Request, call: Call, target: Target) -> Request:
     name = target.provider.affinity_field
     if not name or request.get(name) or request.dialect is MESSAGES:
@@ -178,3 +139,21 @@ def _asking_for_usage(request: Request) -> Request:
     if request.dialect is not CHAT or not request.get("stream") or not isinstance(options, dict | None):
         return request
     return request.setting(stream_options=(options or {}) | {"include_usage": True})
+
+
+def _with_configured_fields(request: Request, call: Call, target: Target) -> Request:
+    return request.setting(**target.body) if target.body and not call.envelope.action else request
+
+
+def _with_thinking_mended(
+    request: Request, betas: str, provider: Provider, options: PlanOptions
+) -> tuple[Request, str]:
+    if options.drop_thinking and provider.binds_thinking and request.dialect is MESSAGES:
+        return thinking.drop_unbound(request, betas, provider)
+    return request, betas
+
+
+def _with_top_marker_fitted(request: Request, provider: Provider) -> Request:
+    if request.get("cache_control") and not provider.takes_top_marker:
+        return breakpoints.with_top_marker_on_block(History(request))
+    return request

@@ -44,7 +44,7 @@ class ReplyReader:
         self._size = OutputSize()
         self._error: faults.ProviderError | None = None  # That awaits its `response.failed`.
         self._error_events: list[sse.Event] = []
-        self.state = _MENDERS[dialect](self._expected)
+        self.mender = _MENDERS[dialect](self._expected)
         self.usage = Usage(dialect, provider)
         self.id = ""
         self.model = ""
@@ -61,7 +61,7 @@ class ReplyReader:
         except Refusal:
             if event.name == "error":
                 raise faults.ProviderError({"error": data.decode(errors="replace")}) from None
-            if _NOTHING.fullmatch(data) or event.name in _PINGS or self.state.has_stopped:
+            if _NOTHING.fullmatch(data) or event.name in _PINGS or self.mender.has_stopped:
                 return []  # Nothing of the reply is lost.
             raise
         is_first = not self._has_read
@@ -75,7 +75,7 @@ class ReplyReader:
         """The stream has ended. Returns the closing events that it lacks."""
         if self._error:
             raise self._error
-        events = self.state.end(is_announced=is_announced)
+        events = self.mender.end(is_announced=is_announced)
         self._check_output()
         return events
 
@@ -88,9 +88,9 @@ class ReplyReader:
         faults.raise_any_error(reply, strict)
         if not self.usage.counts_output:
             self._size.add(body)
-        self.state.whole(reply)
+        self.mender.whole(reply)
         self._check_output()
-        return MendedReply(reply) if self.state.changes or strict != body else reply
+        return MendedReply(reply) if self.mender.changes or strict != body else reply
 
     def whole(self, reply: object) -> None:
         """Take only the usage of a reply, or of a part of one."""
@@ -103,16 +103,16 @@ class ReplyReader:
     @property
     def may_end(self) -> bool:
         """The provider has said how the reply ends, so a broken connection no longer matters."""
-        return self.state.has_stopped or self._error is not None
+        return self.mender.has_stopped or self._error is not None
 
     @property
     def calls_tools(self) -> bool:
-        return self.state.calls_tools
+        return self.mender.calls_tools
 
     @property
     def has_final_usage(self) -> bool:
         """Whether the provider has counted all of the output."""
-        has_ended = self._is_complete or self.state.has_stopped
+        has_ended = self._is_complete or self.mender.has_stopped
         return has_ended and (self.usage.counts_output or not self._size.tokens())
 
     @property
@@ -133,7 +133,7 @@ class ReplyReader:
 
     def _feed_run(self, run: sse.Run) -> list[sse.Event]:
         events: list[sse.Event] = []
-        while run.data and not self.state.skim(run):
+        while run.data and not self.mender.skim(run):
             first, run = run.split()
             events += self.feed(first)
         self._size.add(run.data)
@@ -144,12 +144,12 @@ class ReplyReader:
             faults.raise_any_error(payload, event.data, event.name)
             if self._error and payload.get("type") != "response.failed":
                 return []
-            events = self.state.feed(event, payload)
+            events = self.mender.feed(event, payload)
         except faults.ProviderError as error:
             return self._fail(error, event, payload)
         finally:
             self._meter(event, payload)
-        if self.state.finished:
+        if self.mender.finished:
             self._check_output()
         return events
 
@@ -172,7 +172,7 @@ class ReplyReader:
             if not payload["response"].get("error"):
                 raise self._error or error
             error.events = [*self._error_events, sse.Event("response.failed", event.data)]
-        elif self.state.has_output:  # A `response.failed` should follow, with the usage and often a better reason.
+        elif self.mender.has_output:  # A `response.failed` should follow, with the usage and often a better reason.
             self._error = error
             self._error_events = [event]
             return []
@@ -181,13 +181,13 @@ class ReplyReader:
     def _gather(self, body: bytes) -> Json:
         events: list[sse.Event] = []
         for event in sse.Reader().feed(body + b"\n\n"):
-            events += [] if self.state.finished else self.feed(event)
-        events += [] if self.state.finished else self.end()
+            events += [] if self.mender.finished else self.feed(event)
+        events += [] if self.mender.finished else self.end()
         return FRAMINGS[self._dialect].gather([wire.loads(event.data) for event in events if event != sse.DONE])
 
     def _check_output(self) -> None:
         expected = self._expected
-        if self.state.has_output or self.state.was_cut_short or not expected.needs_output:
+        if self.mender.has_output or self.mender.was_cut_short or not expected.needs_output:
             return
         if not (expected.may_be_silent and self.tokens(long=False).output):
             raise faults.empty()
