@@ -129,11 +129,15 @@ class Admin:
 
     def _describe(self, key: ClientKey) -> dict[str, Any]:
         facts = _OF_STORED_KEYS | key.model_dump(mode="json", exclude={"hash"})
-        status = "revoked" if facts["revoked_at"] else "expired" if key.has_ended else "active"
         source = "api" if isinstance(key, StoredKey) else "config"
-        return (
-            {"id": key.id, "status": status, "source": source} | facts | {"admin": self._process.config.is_admin(key)}
-        )
+        facts["admin"] = self._process.config.is_admin(key)
+        return {"id": key.id, "status": _status(key), "source": source} | facts
+
+
+def _status(key: ClientKey) -> str:
+    if isinstance(key, StoredKey) and key.revoked_at:
+        return "revoked"
+    return "expired" if key.has_ended else "active"
 
 
 def _log_change(event: str, key: ClientKey, by: ClientKey) -> None:

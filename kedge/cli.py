@@ -30,7 +30,7 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # At Python's own threshold, collections take a fifth of start-up, then walk histories every few calls.
+        # At Python's own threshold, collections take a fifth of start-up.
         gc.set_threshold(20_000, 10, 100)
         return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 

@@ -24,7 +24,7 @@ from shared.redis.link import Command, hash_of
 from shared.redis.store import Script, Store
 from shared.server import access, role
 from shared.usage import record, remote, routes
-from shared.usage.rollup import Rollup, RollupEntry, attempt_of
+from shared.usage.rollup import Rollup, RollupEntry, entry_of
 from shared.usage.sources import Sources
 from workers.spending import reaper
 
@@ -117,7 +117,7 @@ class Aggregator:
             try:
                 if _decode_version(packed).version > record.VERSION:
                     continue
-                attempt = attempt_of(_decode_record(packed), self._settings)
+                attempt = entry_of(_decode_record(packed), self._settings)
                 batch.attempts.setdefault(attempt.call.id, attempt)
                 batch.packed.setdefault(attempt.call.id, packed)
             except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):

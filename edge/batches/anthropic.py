@@ -81,7 +81,7 @@ class MessageBatches:
         return {
             "id": batch.id,
             "type": "message_batch",
-            "processing_status": "ended" if batch.ended_at else "canceling" if batch.cancelled_at else "in_progress",
+            "processing_status": _status(batch),
             "request_counts": {"processing": batch.total - sum(counts.values())} | counts,
             "created_at": _time(batch.created_at),
             "expires_at": _time(batch.expires_at),
@@ -91,6 +91,12 @@ class MessageBatches:
             "results_url": f"{scheme}://{request.host}{PATH}/{batch.id}/results" if batch.ended_at else None,
             "kedge": self._service.progress(batch),
         }
+
+
+def _status(batch: Batch) -> str:
+    if batch.ended_at:
+        return "ended"
+    return "canceling" if batch.cancelled_at else "in_progress"
 
 
 def _time(at: float) -> str | None:

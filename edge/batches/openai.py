@@ -158,17 +158,19 @@ class Batches:
         return web.json_response(self._shown(await self._service.cancel(request, OPENAI_BATCHES.id_prefix)))
 
     def _shown(self, batch: Batch) -> Json:
-        end = "cancelled" if batch.cancelled_at else "expired" if batch.expired else "completed"
+        status = _status(batch)
         times = {"created_at": batch.created_at, "in_progress_at": batch.created_at, "expires_at": batch.expires_at}
         times |= dict.fromkeys(["finalizing_at", "completed_at", "failed_at", "expired_at", "cancelled_at"], 0)
-        times |= {"cancelling_at": batch.cancelled_at, f"{end}_at": batch.ended_at}
+        times |= {"cancelling_at": batch.cancelled_at}
+        if batch.ended_at:
+            times[f"{status}_at"] = batch.ended_at
         failed = batch.done - batch.succeeded
         return {
             "id": batch.id,
             "object": "batch",
             "endpoint": batch.dialect.route,
             "completion_window": "24h",
-            "status": end if batch.ended_at else "cancelling" if batch.cancelled_at else "in_progress",
+            "status": status,
             "input_file_id": batch.input_file,
             "output_file_id": batch.output_file or None,
             "error_file_id": batch.error_file or None,
@@ -178,6 +180,14 @@ class Batches:
             **{name: int(at) or None for name, at in times.items()},
             "kedge": self._service.progress(batch),
         }
+
+
+def _status(batch: Batch) -> str:
+    if batch.cancelled_at:
+        return "cancelled" if batch.ended_at else "cancelling"
+    if not batch.ended_at:
+        return "in_progress"
+    return "expired" if batch.expired else "completed"
 
 
 def _file(file: File) -> Json:

@@ -98,13 +98,8 @@ def run(file: Path, output: Path | None, resume: str | None, url: str, key: str 
 async def _run(file: Path, output: Path, name: str | None, url: str, key: str | None) -> Json:
     endpoint = _endpoint(file)
     note = output.with_name(output.name + ".pending")
-    variable, header, form = (
-        ("OPENAI_API_KEY", "authorization", "Bearer {}") if endpoint else ("ANTHROPIC_API_KEY", "x-api-key", "{}")
-    )
-    secrets = {"x-kedge-key": ("{}", key), header: (form, os.environ.get(variable))}
-    headers = {header: form.format(printable(value.strip())) for header, (form, value) in secrets.items() if value}
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=SILENCE_SECONDS)) as http:
-        client = Client(http, url, headers)
+        client = Client(http, url, _credentials(key, is_openai=bool(endpoint)))
         with file.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256").hexdigest()
         if name := name or _pending(note, digest):
@@ -121,6 +116,15 @@ async def _run(file: Path, output: Path, name: str | None, url: str, key: str | 
         await _save(client, state, output)
     note.unlink(missing_ok=True)
     return dict(state["kedge"])
+
+
+def _credentials(key: str | None, *, is_openai: bool) -> dict[str, str]:
+    headers = {"x-kedge-key": printable(key.strip())} if key else {}
+    if is_openai and (own := os.environ.get("OPENAI_API_KEY")):
+        headers["authorization"] = f"Bearer {printable(own.strip())}"
+    if not is_openai and (own := os.environ.get("ANTHROPIC_API_KEY")):
+        headers["x-api-key"] = printable(own.strip())
+    return headers
 
 
 def _endpoint(file: Path) -> str | None:

@@ -69,9 +69,8 @@ class Provider(Section):
     under_login: dict[str, Any] = Field({})  # Keys that differ where the credential is a subscription's token.
 
     # What it asks of a history, part of which another provider may have written.
-    call_ids: dict[DialectName, re.Pattern[str]] = Field(
-        {"messages": re.compile(r"[a-zA-Z0-9_-]+")}
-    )  # Such ids, each once.
+    # The form of the call ids that it takes. Where one is given, no id may come twice either.
+    call_ids: dict[DialectName, re.Pattern[str]] = Field({"messages": re.compile(r"[a-zA-Z0-9_-]+")})
     foreign_signatures: re.Pattern[str] | None = None  # Thinking with such a signature is not its own.
     foreign_fields: frozenset[str] = frozenset()  # Others' fields on a Chat reply or its calls, which it rejects.
     echoed_fields: tuple[str, ...] = ()  # Its own fields on a Chat reply or its calls, which it wants back.

@@ -75,7 +75,8 @@ class Link(asyncio.Protocol):
             self._transport.abort()
         unanswered = self._unanswered
         self._unanswered = deque()
-        self._opening = self._transport = None
+        self._opening = None
+        self._transport = None
         self.server = b""
         self._unsent.clear()
         for answer in unanswered:
@@ -90,10 +91,11 @@ class Link(asyncio.Protocol):
         self._info = self._loop.create_future()
         self._info.add_done_callback(asyncio.Future.exception)  # Nobody awaits it.
         settings = self._settings
-        greeting: list[Command] = (
-            [("AUTH", settings.username or "default", settings.password)] if settings.password else []
-        )
-        greeting += [("SELECT", settings.db)] if settings.db else []
+        greeting: list[Command] = []
+        if settings.password:
+            greeting.append(("AUTH", settings.username or "default", settings.password))
+        if settings.db:
+            greeting.append(("SELECT", settings.db))
         self._unsent[:0] = map(_pack, [*greeting, ("INFO", "server")])
         self._unanswered.appendleft(self._info)
         self._unanswered.extendleft(None for _ in greeting)

@@ -36,7 +36,7 @@ async def answer(query: Query, sources: Sources, *, has_database: bool) -> Answe
         "retained_from": query.kept.first,
         "tenant": query.filters.get("tenant"),
         "filters": query.filters,
-        "database": "up" if sources.database else "down" if has_database else "none",
+        "database": _database_state(sources, has_database),
     } | report.about
     about |= _dates(query.period, about["retained_from"])
     if query.compared:
@@ -61,8 +61,19 @@ REPORTS = {
 }
 
 
+def _database_state(sources: Sources, has_database: bool) -> str:
+    if sources.database:
+        return "up"
+    return "down" if has_database else "none"
+
+
 def _dates(period: Period, retained_from: date) -> dict[str, Any]:
-    kept = "all" if retained_from <= period.first else "part" if retained_from <= period.last else "none"
+    if retained_from <= period.first:
+        kept = "all"
+    elif retained_from <= period.last:
+        kept = "part"
+    else:
+        kept = "none"
     return {"from": period.first, "to": period.last, "kept": kept}
 
 

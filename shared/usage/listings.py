@@ -131,12 +131,36 @@ def _groups(attempt: StoredAttempt, query: Query) -> Row:
 
 def _row(call: StoredAttempt) -> Row:
     miss = call.miss
-    values = (
-        *(totals.timestamp(call.at), call.request_id, call.tenant, call.conversation, call.shape, call.tool_count),
-        *(call.model, call.provider, call.target_model, call.outcome, call.status, *call.tokens),
-        *(call.cost_usd, call.baseline_usd),
-        *((miss.cause, miss.detail, miss.tokens, miss.cost_usd) if miss else (None, None, 0, 0.0)),
-        *(call.id, call.key or None, call.session or None, call.tags, call.is_estimated),
-        *(habits.explained(miss) if miss else (None, None)),
-    )
-    return dict(zip(COLUMNS, values, strict=True)) | {"is_ping": call.is_ping}
+    fresh, read, written, output = call.tokens
+    why, change = habits.explained(miss) if miss else (None, None)
+    return {
+        "at": totals.timestamp(call.at),
+        "request_id": call.request_id,
+        "tenant": call.tenant,
+        "conversation": call.conversation,
+        "shape": call.shape,
+        "tool_count": call.tool_count,
+        "model": call.model,
+        "provider": call.provider,
+        "target_model": call.target_model,
+        "outcome": call.outcome,
+        "status": call.status,
+        "input_tokens": fresh,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+        "output_tokens": output,
+        "cost_usd": call.cost_usd,
+        "baseline_usd": call.baseline_usd,
+        "cause": miss.cause if miss else None,
+        "detail": miss.detail if miss else None,
+        "miss_tokens": miss.tokens if miss else 0,
+        "miss_cost_usd": miss.cost_usd if miss else 0.0,
+        "id": call.id,
+        "key": call.key or None,
+        "session": call.session or None,
+        "tags": call.tags,
+        "estimated": call.is_estimated,
+        "why": why,
+        "change": change,
+        "is_ping": call.is_ping,
+    }

@@ -28,7 +28,7 @@ class RollupEntry(NamedTuple):
     rows: dict[str, str]  # The key of the row that it adds to, in each grouping.
 
 
-def attempt_of(record: Record, settings: Usage) -> RollupEntry:
+def entry_of(record: Record, settings: Usage) -> RollupEntry:
     """Raise `ValueError` or `OverflowError` for a time or a price that is no sane number."""
     if not 0 <= record.at < 2**35:
         raise ValueError("the time is out of range")

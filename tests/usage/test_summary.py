@@ -11,7 +11,7 @@ from shared.config.usage import Usage
 from shared.redis import keys
 from shared.usage import layout
 from shared.usage.record import Miss, Tokens
-from shared.usage.rollup import Rollup, attempt_of
+from shared.usage.rollup import Rollup, entry_of
 from tests.usage.conftest import DAY, open_site, record
 
 
@@ -79,7 +79,7 @@ async def test_periods_take_whole_days(site):
 def test_days_and_hours_follow_the_time_zone_through_a_clock_change():
     settings = Usage(timezone=ZoneInfo("America/New_York"))
     times = ["2026-11-01T03:59Z", "2026-11-01T05:30Z", "2026-11-01T06:30Z", "2026-11-02T04:59Z"]
-    attempts = [attempt_of(record(at=datetime.fromisoformat(at).timestamp()), settings) for at in times]
+    attempts = [entry_of(record(at=datetime.fromisoformat(at).timestamp()), settings) for at in times]
     rollup = Rollup(attempts, settings)
     commands = rollup.commands({table: {} for table in rollup.tables})
     rows = {command[1]: command[2::2] for command in commands if command[0] == "HSET"}

@@ -29,11 +29,8 @@ class ProviderBatchApi(ABC):
         self._target = target
         self._dialect = dialect
         self._headers = headers
-        self._batches = (
-            f"{target.provider.dialects[dialect.name]}/batches"
-            if dialect.batch_format is ANTHROPIC_BATCHES
-            else "/batches"
-        )
+        route = target.provider.dialects[dialect.name] if dialect.batch_format is ANTHROPIC_BATCHES else ""
+        self._batches = f"{route}/batches"
 
     @abstractmethod
     async def create(self, name: str, names: Sequence[str], bodies: Sequence[bytes]) -> str: ...

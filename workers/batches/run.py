@@ -70,7 +70,9 @@ class BatchRun:
     @property
     def closing(self) -> Kind | None:
         """What becomes of the items that have not run, once no more may."""
-        return "canceled" if self.batch.cancelled_at else "expired" if time.time() > self.batch.expires_at else None
+        if self.batch.cancelled_at:
+            return "canceled"
+        return "expired" if time.time() > self.batch.expires_at else None
 
     @property
     def must_leave(self) -> bool:

@@ -38,7 +38,8 @@ class ItemSorter:
         self._shipments = shipments
         self._runtime = run.runtime
         self._lanes: dict[Lane, dict[int, bytes]] = defaultdict(dict)
-        self._bytes = self._count = 0
+        self._bytes = 0
+        self._count = 0
         self._for_fleet: set[int] = set()
         self._cold: set[tuple[str, bytes]] = set()  # Prefixes whose first item is loaded.
         self._followers: dict[int, float] = {}  # The other items with those, and the dollars that waiting saves each.
@@ -46,7 +47,7 @@ class ItemSorter:
     async def run(self, numbers: set[int]) -> set[int]:
         """Ship what can go now, and give the items that need ordinary calls."""
         run = self._run
-        offered = dict[str, bool]()
+        offered: dict[str, bool] = {}
         async for item in run.items(numbers):
             if item.model not in offered:
                 offered[item.model] = self._is_offered(item.model)
@@ -102,12 +103,11 @@ class ItemSorter:
 
     async def _sort(self, item: Item, may_wait: bool) -> None:
         call, candidates = await self._shipments.prepare(item)
+        # Thinking that is bound to tools which the call has dropped is sure to fail. Other thinking gets one try.
         drops = call.history.thinks
-        unfit = []
-        if (
-            drops and not call.snapshot.tools
-        ):  # Thinking that is bound to tools which the call has dropped is sure to fail.
+        if drops and not call.snapshot.tools:
             drops = await self._run.state.has("unbound", item.number)
+        unfit = []
         for target, _ in candidates:
             try:
                 plan = await self._shipments.plan(call, target, drop_thinking=drops)
@@ -150,6 +150,7 @@ class ItemSorter:
             await run.state.put("holds", item.number, hold)
 
     async def _flush(self) -> None:
-        self._bytes = self._count = 0
+        self._bytes = 0
+        self._count = 0
         while self._lanes and not (self._run.closing or self._run.is_superseded):
             await self._shipments.send(*self._lanes.popitem())

@@ -43,10 +43,15 @@ def trace_attempt(
         return
     span = tracing.begin("CLIENT", f"{operation} {record.target_model}", parent, record.at)
     facts = {"gen_ai.operation.name": operation, **_conventional(record, provider), **_our_own(record), **(reply or {})}
-    error = None
-    if record.outcome == "failed":
-        error = str(record.status) if record.status >= 300 else "broken-reply" if record.status else "no-reply"
-    span.end(facts, error=error)
+    span.end(facts, error=_error(record))
+
+
+def _error(record: Record) -> str | None:
+    if record.outcome != "failed":
+        return None
+    if record.status >= 300:
+        return str(record.status)
+    return "broken-reply" if record.status else "no-reply"
 
 
 def _if_printable(text: str) -> str | None:

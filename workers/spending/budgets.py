@@ -15,10 +15,12 @@ from shared.server.budgets import NANO, Budget, tenant_budget
 from shared.usage.record import Tokens
 from workers.pipeline.target import Target
 
+ACCOUNT_SECONDS = 70 * 86400  # An account outlasts its period, and the holds that were taken at its end.
+
 # KEYS: the accounts. ARGV: the hold's size, its id and its seconds, and then each account's budget.
 # A hold older than its seconds is a dead worker's. What its call cost is unknown, so all of it counts as spent.
 # Gives 0 if the sum is now held in all; n if calls in flight leave the nth no room; -n if what was spent leaves none.
-_HOLD = Script("""
+_HOLD = Script(f"""
 local now, verdict = tonumber(redis.call('TIME')[1]), 0
 for n, account in ipairs(KEYS) do
   local sums = redis.call('HMGET', account, 'spent', 'held')
@@ -36,21 +38,21 @@ if verdict > 0 then return verdict end
 for _, account in ipairs(KEYS) do
   redis.call('HSET', account, ARGV[2], ARGV[1] .. ' ' .. now + ARGV[3])
   redis.call('HINCRBY', account, 'held', ARGV[1])
-  redis.call('EXPIRE', account, 70 * 86400)
+  redis.call('EXPIRE', account, {ACCOUNT_SECONDS})
 end
 return 0
 """)
 # KEYS: a mark, and the accounts. With the mark it counts once however often it is sent, even if a failover has lost
 # the hold. A full Redis allows a script that begins by deleting.
-_SETTLE = """
-local accounts = {unpack(KEYS, 2)}
+_SETTLE = f"""
+local accounts = {{unpack(KEYS, 2)}}
 for _, account in ipairs(accounts) do
   if redis.call('HDEL', account, ARGV[1]) == 1 then redis.call('HINCRBY', account, 'held', ARGV[2]) end
 end
 if ARGV[3] == '0' or not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 900) then return end
 for _, account in ipairs(accounts) do
   redis.call('HINCRBY', account, 'spent', ARGV[3])
-  redis.call('EXPIRE', account, 70 * 86400, 'NX')
+  redis.call('EXPIRE', account, {ACCOUNT_SECONDS}, 'NX')
 end
 """
 
@@ -100,7 +102,7 @@ class Budgets:
         if verdict > 0:
             raise Refusal(429, f"{reason} is held by calls in flight. Try again when they end.", retry_after=5)
         self._store.tell("HSET", budget.account, budget.refused_mark, 1)
-        self._store.tell("EXPIRE", budget.account, 70 * 86400)
+        self._store.tell("EXPIRE", budget.account, ACCOUNT_SECONDS)
         message = f"{reason} has less left. Lower the output limit, or come back at {budget.end.isoformat()}."
         refusal = Refusal(429, message, retry_after=budget.end.timestamp() - self._clock(), code="insufficient_quota")
         refusal.headers["x-should-retry"] = "false"

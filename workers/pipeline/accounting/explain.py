@@ -73,20 +73,20 @@ def _system_index(plan: Plan, position: int) -> int:
 
 
 def _tool_changes(before: dict[str, bytes], now: dict[str, bytes]) -> str:
-    changes = [
-        f"{name} {'added' if name not in before else 'removed' if name not in now else 'changed'}"
-        for name in before | now
-        if before.get(name) != now.get(name)
-    ]
+    changes = [_tool_change(name, before, now) for name in before | now if before.get(name) != now.get(name)]
     more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
     return ", ".join(changes[:5]) + more or "their order"
 
 
+def _tool_change(name: str, before: dict[str, bytes], now: dict[str, bytes]) -> str:
+    if name not in before:
+        return f"{name} added"
+    return f"{name} changed" if name in now else f"{name} removed"
+
+
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.3g} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

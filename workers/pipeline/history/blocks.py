@@ -25,6 +25,7 @@ MEDIA_TYPES = ("image", "image_url", "input_image", "input_audio", "document", "
 SYSTEM_ROLES = ("system", "developer")
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1500
+_KINDS: dict[str, Kind] = {"tool_use": "call", "tool_result": "result"}
 
 
 @dataclass(slots=True, eq=False)
@@ -153,9 +154,7 @@ def _content(role: str, content: Any, turn: Part) -> list[Block]:
         if attribution:
             value = value | {"text": value["text"].partition("\n")[2]}
         part = Part(value) if attribution else turn.inner(value, _in_content, index)
-        block = _block(
-            "call" if kind == "tool_use" else "result" if kind == "tool_result" else "content", role, part, index
-        )
+        block = _block(_KINDS.get(str(kind), "content"), role, part, index)
         if kind in THINKING_TYPES or (attribution and not value["text"].strip()):
             skipped.append(block)
             continue

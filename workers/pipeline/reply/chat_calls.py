@@ -139,4 +139,6 @@ class ChatCalls:
 
 def text_of(arguments: Any) -> str:
     """Some servers send the object itself."""
-    return "" if arguments is None else arguments if isinstance(arguments, str) else wire.dumps_text(arguments)
+    if arguments is None:
+        return ""
+    return arguments if isinstance(arguments, str) else wire.dumps_text(arguments)

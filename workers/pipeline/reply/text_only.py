@@ -16,9 +16,8 @@ class TextOnly:
 
     def feed(self, event: sse.Event) -> list[sse.Event]:
         if event.data.startswith(b"{"):
-            payload = (
-                self._chunk(wire.loads(event.data)) if self._dialect is CHAT else self._event(wire.loads(event.data))
-            )
+            given = wire.loads(event.data)
+            payload = self._chunk(given) if self._dialect is CHAT else self._event(given)
             if payload is None:
                 return []
             event = sse.Event(event.name, wire.dumps(payload))
