@@ -4,6 +4,7 @@ A `same as` note stands for lines of an earlier result or tool input as it was s
 What comes before its bracket goes before each line: a range of new line numbers, a diff's sign, or indentation.
 
     previous Read `a.py`                    the nearest earlier result of that tool with that file, command or input
+    previous such result                    the same, where they are those of this result's own call
     2nd previous Bash `make`                the one before the nearest
     content in previous Write `a.py` call   a field of an earlier call's input
     new_string in this call                 a field of the call that this result answers
@@ -29,7 +30,7 @@ SAME = re.compile(
     r"(?:(?P<number> *[0-9]+)(?:-(?P<last>[0-9]+))?(?P<mark>[\t→:|-]))?(?P<lead>[ \t+-]*)"
     r"\[same as (?:all|lines? (?P<first>\d+)(?:-(?P<end>\d+))?) "
     r"(?P<where>above|there|of (?:part (?P<part>\d+) of |(?P<field>\S+) in )?(?:this call|"
-    r"(?:(?P<back>\d+)(?:st|nd|rd|th) )?previous (?P<label>\w+(?: `.*?`)?)(?P<call> call)?))"
+    r"(?:(?P<back>\d+)(?:st|nd|rd|th) )?previous (?P<label>such result|\w+(?: `.*?`)?)(?P<call> call)?))"
     r'(?:: "(?P<quote>.*)")?\]'
 )
 FOLD = re.compile(r'\[next (\d+) lines start with "(.*?)"(?: and end with "(.*)")?\]')
@@ -67,7 +68,8 @@ def find(note, call, earlier):
     source = call
     if note["label"]:
         kind, pool = ("input", earlier[: earlier.index(call)]) if note["call"] else ("result", earlier)
-        source = [s for s in pool if s.kind == kind and s.label == note["label"]][-int(note["back"] or 1)]
+        label = call.label if note["label"] == "such result" else note["label"]
+        source = [s for s in pool if s.kind == kind and s.label == label][-int(note["back"] or 1)]
     if source.kind == "result":
         return source.texts[int(note["part"] or 1) - 1]
     value = source.input

@@ -15,7 +15,7 @@ def test_a_second_read_keeps_only_what_changed():
     first = history.sources[-1]
     sent = history.read(numbered([*LINES[:10], "print(1)", *LINES[10:]]))
     assert sent.split("\n") == [
-        "     1-10→[same as lines 1-10 of previous Read `src/app.py`]",
+        "     1-10→[same as lines 1-10 of previous such result]",
         "    11→print(1)",
         "    12-21→[same as lines 11-20 there]",
     ]
@@ -25,8 +25,8 @@ def test_a_second_read_keeps_only_what_changed():
 def test_a_later_read_points_past_the_note_to_the_text():
     history = History()
     sent = [history.read(text) for text in (TEXT, TEXT, f"{TEXT}\nprint(total_19)")]
-    assert sent[1] == "[same as all of previous Read `src/app.py`]"
-    assert sent[2] == "[same as all of 2nd previous Read `src/app.py`]\nprint(total_19)"
+    assert sent[1] == "[same as all of previous such result]"
+    assert sent[2] == "[same as all of 2nd previous such result]\nprint(total_19)"
     assert history.shrunk.needs == (history.sources[1], history.sources[3])  # "2nd" is true only while both are there.
 
 
@@ -34,7 +34,7 @@ def test_unnumbered_lines_are_found_by_a_quotation():
     history = History()
     history.read(TEXT)
     assert history.read("\n".join(LINES[5:15])) == (
-        '[same as lines 6-15 of previous Read `src/app.py`: "total_5 = comput…region=14)"]'
+        '[same as lines 6-15 of previous such result: "total_5 = comput…region=14)"]'
     )
 
 

@@ -180,8 +180,14 @@ def _name(trail: list[Source], own: Source | None) -> str:
     n = len(trail)
     if source is own:
         return "this call"
+    if source.kind == "input":
+        what = f"{source.label} call"
+    elif own and (source.tool, source.label) == (own.tool, own.label):
+        what = "such result"
+    else:
+        what = source.label
     ending = "th" if n % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(n % 10, "th")
-    return f"{f'{n}{ending} ' if n > 1 else ''}previous {source.label}{' call' if source.kind == 'input' else ''}"
+    return f"{f'{n}{ending} ' if n > 1 else ''}previous {what}"
 
 
 def _describe(match: Match, where: str) -> str:
