@@ -13,7 +13,10 @@ from workers.pipeline.target import Rates
 
 RENEW_AT = 0.9  # Of a lifetime: the rest is for the ping to arrive in.
 MOST_PINGS = 50  # In one wait, where reads are so cheap that the price of a rewrite sets no useful bound.
-HORIZON_CALLS = 60  # However long a conversation goes on, it fills its window, is compacted, and starts a new cache.
+HORIZON_CALLS = 40  # However long a conversation goes on, it fills its window, is compacted, and starts a new cache.
+# Of its expected saving, what a ping at the long lifetime is credited with. Pauses of hours are too few to estimate
+# well, and the wait in which most such pings are spent is the one after a conversation's end.
+LONG_PING_CREDIT = 0.5
 _IN_CONVERSATION: tuple[Ending, ...] = ("tool-call", "answer")
 
 
@@ -89,6 +92,8 @@ class CostForecast:
     def _best_run(self, pauses: Pauses, ttl: float, loss: float, done: int) -> _Run:
         """A ping is paid in each wait that is still going on, and saves `loss` in each that it carries to its end."""
         period = ttl * RENEW_AT
+        if ttl == self.long:
+            loss *= LONG_PING_CREDIT
         at_risk = pauses.longer_than(done * period + ttl)
         endless = pauses.endless((done + 1) * period)
         best = _Run(0, 0)
