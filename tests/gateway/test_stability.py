@@ -84,6 +84,18 @@ async def test_one_offs_whose_first_line_is_never_the_same_stop_being_written(be
     assert bench.anthropic.calls[-1].bill.written == 0
 
 
+async def test_one_offs_whose_tools_are_never_the_same_stop_being_written_but_a_conversation_is(bench):
+    for number in range(16):
+        talk = Talk(system=words(number, 1200))
+        talk.tools = [f"tool_{number}"]
+        await bench.send(talk)
+    assert bench.anthropic.calls[-1].bill.written == 0
+
+    calls = await play(bench, habits.plain)
+
+    assert {call.bill.fresh for call in calls[1:]} == {0}
+
+
 def opening(system, question):
     body = Talk().body(system=system, messages=[{"role": "user", "content": question}])
     return {name: value for name, value in body.items() if value}

@@ -34,21 +34,22 @@ local function leave(digest, note)
 end
 """
 
-# Further ARGV: the head, its family, and the digests.
+# Further ARGV: the head, its family, its kind, and the digests.
 _SIGHT = Script(f"""{_COMMON}
 for _, note in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', '(' .. ARGV[3], 'LIMIT', 0, 32)) do
   redis.call('ZREM', KEYS[1], note)
   count(note, '>')
 end
 local states = ''
-for digest in ARGV[7]:gmatch('%S+') do
+for digest in ARGV[8]:gmatch('%S+') do
   local expiry, note = (redis.call('GET', ARGV[2] .. digest) or '0|'):match('([^|]*)|(.*)')
   local state = tonumber(expiry) < tonumber(ARGV[3]) and 0 or note == '' and 1 or 2
   if state == 2 then count(note, '<') end
   leave(digest, '')
   states = states .. state
 end
-return {{states, redis.call('HGETALL', ARGV[1] .. ARGV[5]), redis.call('HGETALL', ARGV[1] .. ARGV[6])}}
+local function tally(n) return redis.call('HGETALL', ARGV[1] .. ARGV[n]) end
+return {{states, tally(5), tally(6), tally(7)}}
 """)
 
 # Further ARGV: the note that awaited this call, the one that awaits the next and until when, then digests and notes.
@@ -79,9 +80,9 @@ class SightingLog:
             return Sightings()
         head = sightings.head_of(history)
         arguments = (*self._common(tenant, life), *head, " ".join(digests.values()))
-        states, own, family = await self._store.run(_SIGHT, [keys.AWAITED(tenant)], *arguments)
+        states, own, family, kind = await self._store.run(_SIGHT, [keys.AWAITED(tenant)], *arguments)
         seen = {length: _SEEN[int(state)] for length, state in zip(digests, states.decode(), strict=True)}
-        return Sightings(head, digests, seen, _tallies(own), _tallies(family))
+        return Sightings(head, digests, seen, _tallies(own), _tallies(family), _tallies(kind))
 
     def leave(self, tenant: str, outlook: Outlook, trail: Trail, last: Trail | None, life: float) -> None:
         """Only a call that was answered counts as sent."""

@@ -30,9 +30,10 @@ _NUMBER = re.compile(r"(?<![a-z\d])\d+(?![a-z\d])")
 class Head(NamedTuple):
     name: str  # Of the tools' names and the prompt's first line.
     family: str  # Without that line, for programs whose first line is never the same.
+    kind: str  # Without the names either, for programs whose tools are never the same.
 
 
-NO_HEAD = Head("", "")
+NO_HEAD = Head("", "", "")
 
 
 class Tally(NamedTuple):
@@ -42,6 +43,11 @@ class Tally(NamedTuple):
     def rate(self, prior: float, weight: float) -> float:
         return min(1, (self.back + prior * weight) / (self.sent + weight))
 
+    def rate_of_others(self, prior: float) -> float:
+        """A few other programs' one-offs are no reason to doubt this one."""
+        rate = self.rate(prior, FAMILY_WEIGHT)
+        return max(rate, prior) if self.sent < FAMILY_WEIGHT else rate
+
 
 @dataclass(frozen=True)
 class Sightings:
@@ -50,18 +56,21 @@ class Sightings:
     seen: Mapping[int, Seen] = field(default_factory=dict)
     own: Mapping[str, Tally] = field(default_factory=dict)  # By label.
     family: Mapping[str, Tally] = field(default_factory=dict)
+    kind: Mapping[str, Tally] = field(default_factory=dict)
 
     def chance(self, label: str, prior: float, weight: float) -> float:
         """`weight` is how many calls the prior counts for against the head's own."""
-        family = self.family.get(label, Tally())
-        usual = family.rate(prior, FAMILY_WEIGHT)
-        if family.sent < FAMILY_WEIGHT:  # A few other programs' one-offs are no reason to doubt this one.
-            usual = max(usual, prior)
+        usual = self.kind.get(label, Tally()).rate_of_others(prior)
+        usual = self.family.get(label, Tally()).rate_of_others(usual)
         return self.own.get(label, Tally()).rate(usual, weight)
 
     def note(self, label: str) -> str:
-        """The label and the tallies that it counts in. Each head has one say in its family's."""
-        owners = [self.head.name] if label in self.own else self.head
+        """The label and the tallies that it counts in. A head has one say in its family's, a family in its kind's."""
+        owners = [self.head.name]
+        if label not in self.own:
+            owners.append(self.head.family)
+        if label not in self.own and label not in self.family:
+            owners.append(self.head.kind)
         return f"{label}|{' '.join(owners)}"
 
 
@@ -69,7 +78,8 @@ def head_of(history: History) -> Head:
     names = sorted([tool.part.derive(tool_name) for tool in history.tools])
     family = wire.dumps([history.request.dialect.name, names, forced_tool(history), bool(history.head)])
     line = history.blocks[0].part.derive(_first_line) if history.blocks else b""
-    return Head(xxh3_64_hexdigest(family + line), xxh3_64_hexdigest(family))
+    kind = wire.dumps([history.request.dialect.name, bool(names), bool(forced_tool(history)), bool(history.head)])
+    return Head(xxh3_64_hexdigest(family + line), xxh3_64_hexdigest(family), xxh3_64_hexdigest(kind))
 
 
 def forced_tool(history: History) -> str:
