@@ -20,7 +20,8 @@ ModelPattern = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 def allows(patterns: Iterable[str], model: str) -> bool:
-    return any(fnmatchcase(model, pattern) for pattern in patterns)
+    """A name such as `claude-opus-5-6[1m]` allows itself, though as a shell pattern it would not."""
+    return any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class Tenant(Section):

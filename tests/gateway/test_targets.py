@@ -55,6 +55,13 @@ async def test_an_exact_name_wins_and_then_the_longest_pattern(bench, asked, sen
     assert answer.json["model"] == asked
 
 
+async def test_a_tenant_may_use_a_listed_name_that_has_brackets(bench):
+    bench.worker('[tenants.default]\nmodels = ["claude-opus-5-6[1m]"]')
+
+    assert (await bench.post(Talk(model="claude-opus-5-6[1m]"))).status == 200
+    assert (await bench.post(Talk(model="claude-opus-5-6"))).status == 403
+
+
 async def test_a_name_that_no_pattern_matches_goes_to_its_vendor(bench):
     bench.worker('[models."claude-*"]\ntargets = [{ provider = "cheap", model = "small" }]')
 
