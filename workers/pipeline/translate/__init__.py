@@ -1,7 +1,7 @@
 """A request in the form that its target takes, and the reply in the form that its client expects.
 
 Each turn is translated by itself, or with the turns before it, so a longer history only ever appends to the result.
-A request is first `fit` to the target in the client's dialect, and then converted if the target speaks another.
+A request goes through `beforehand`, in the client's dialect, and is then converted if the target speaks another.
 """
 
 import re
@@ -14,7 +14,7 @@ from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.dialects.errors import Refusal, error_event
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import Request
-from workers.pipeline.translate import fit
+from workers.pipeline.translate import beforehand
 from workers.pipeline.translate.chat_to_messages import ChatToMessages
 from workers.pipeline.translate.chat_to_responses import ChatToResponses
 from workers.pipeline.translate.echo import identify, reply_identity
@@ -70,8 +70,8 @@ def keeps_state(client: Dialect, provider: Provider) -> bool:
 def translate(request: Request, provider: Provider, model: str, betas: str, kept: Mapping[int, Json]) -> Translated:
     """`kept` holds what `Reply.kept` was for this provider's earlier replies, by their index in the turns."""
     rules = rules_for(provider, request.dialect, dialect_for(request.dialect, provider))
-    request = fit.fields(request, rules)
-    turns = fit.turns(request, rules)
+    request = beforehand.fields(request, rules)
+    turns = beforehand.turns(request, rules)
     if rules.target is rules.client:
         request = request.with_turns(filter(None, turns))
         return Translated(request if request.get("model") == model else request.setting(model=model), ())

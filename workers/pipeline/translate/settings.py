@@ -3,7 +3,6 @@
 from typing import Any
 
 from shared.config.providers import Provider
-from shared.dialects import CHAT
 from shared.dialects.errors import Refusal
 from shared.wire import Json, objects
 from workers.pipeline.fit.reasoning import BUDGETS, EFFORTS, nearest

@@ -7,7 +7,7 @@ from shared.dialects import CHAT, RESPONSES
 from shared.wire import MALFORMED, Json
 from workers.pipeline.fit.turns import reminder
 from workers.pipeline.history.request import TURNS, Part, Request
-from workers.pipeline.translate import echo, fit
+from workers.pipeline.translate import beforehand, echo
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
 _TOOL_KEYS = {"type", "name", "description", "input_schema", "cache_control"}
@@ -54,7 +54,7 @@ def convert(
 
 
 def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
-    fit.refuse_server_tools(tools.value)
+    beforehand.refuse_server_tools(tools.value)
     converted = []
     taken = _TOOL_KEYS | {"strict"} if rules.target is RESPONSES else _TOOL_KEYS
     with reading("tools"):
