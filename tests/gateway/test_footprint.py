@@ -18,6 +18,7 @@ from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
 from workers.pipeline.history import parse
+from workers.pipeline.history.chain import History
 from workers.serving import offload
 from workers.serving.histories import Histories
 from workers.sink import Collected
@@ -121,6 +122,19 @@ async def test_a_translated_call_leaves_one_copy_of_its_text(bench):
     held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
     tracemalloc.stop()
     assert len(body) < held < 1.5 * len(body)
+
+
+async def test_a_translated_call_chains_only_its_new_blocks(bench, monkeypatch):
+    bench.worker(f"[models.agent]\ntargets = [{DEAR}]")
+    talk = long_talk(dialect="chat")
+    await bench.send(talk.body(model="agent"), "chat")
+    chained = []
+    add_turn = History._add_turn
+    monkeypatch.setattr(History, "_add_turn", lambda *given: chained.append(1) or add_turn(*given))
+
+    await bench.send(talk.use_tool().body(model="agent"), "chat")
+
+    assert len(chained) == 4  # A call and its result, in each dialect.
 
 
 async def test_a_cancelled_call_frees_its_body_without_the_garbage_collector(bench):

@@ -1,7 +1,5 @@
 """How tools and system prompts were first sent, and so are sent again. Like the ledger, it is not optional."""
 
-from dataclasses import replace
-
 from cachetools import TTLCache
 
 from shared import wire
@@ -94,13 +92,7 @@ class FirstSent:
 
 
 def _rewritten(history: History, request: Request) -> History:
-    """What the conversation's last call was rewritten to spares this one the work on all that they share."""
-    if request is history.request:
-        return history
-    rewritten = History(request, history.memo.get(FirstSent))
-    rewritten.unread_bytes = history.unread_bytes
-    history.memo[FirstSent] = rewritten.sent_as(replace(request, loan=None))
-    return rewritten
+    return history if request is history.request else history.rewritten(request, FirstSent)
 
 
 def _size(order: Order) -> int:

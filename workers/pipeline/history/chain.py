@@ -2,7 +2,9 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Hashable
 from copy import copy
+from dataclasses import replace
 from itertools import compress, count
 from operator import is_not
 from typing import Any
@@ -79,7 +81,7 @@ class History:
         self.answers: list[int] = []  # Blocks that end an answer after which the user speaks.
         self.marked: list[int] = []  # Turns that mention a cache marker.
         self.declaring: list[int] = []  # Turns that declare tools.
-        self.memo: dict[type, Any] = dict(earlier.memo) if earlier else {}  # A stage checks that its own still applies.
+        self.memo: dict[Hashable, Any] = dict(earlier.memo) if earlier else {}  # A stage checks that its own applies.
         if earlier and earlier._basis == self._basis:
             self._copy(earlier, _common(earlier.request.turns, request.turns))
         else:
@@ -130,6 +132,13 @@ class History:
         same = copy(self)
         same.request = request
         return same
+
+    def rewritten(self, request: Request, stage: Hashable) -> "History":
+        """That of a request which a stage has made of this one, with the help of what it made of the last call."""
+        made = History(request, self.memo.get(stage))
+        made.unread_bytes = self.unread_bytes
+        self.memo[stage] = made.sent_as(replace(request, loan=None))
+        return made
 
     def without_memo(self) -> "History":
         """For a holder that will prepare no further call."""

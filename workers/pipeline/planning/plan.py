@@ -70,8 +70,9 @@ def plan(call: Call, target: Target, options: PlanOptions) -> Plan:
     request = _with_configured_fields(request, call, target)
     fitted = fit(request, target, lesson, call.tokens)
     request, betas = _with_thinking_mended(fitted.request, betas, provider, options)
-    request = _with_top_marker_fitted(request, provider)
-    unmarked = History(request) if style and _has_moved(given, request) else source.sent_as(request)
+    request = _with_top_marker_fitted(request, call, provider)
+    has_moved = style and _has_moved(given, request)
+    unmarked = call.history.rewritten(request, "unmarked") if has_moved else source.sent_as(request)
     placed = writes.place_markers(
         call, target, source, unmarked, forecast, restores_tools=restores_tools, forces_long=options.forces_long
     )
@@ -153,7 +154,7 @@ def _with_thinking_mended(
     return request, betas
 
 
-def _with_top_marker_fitted(request: Request, provider: Provider) -> Request:
+def _with_top_marker_fitted(request: Request, call: Call, provider: Provider) -> Request:
     if request.get("cache_control") and not provider.takes_top_marker:
-        return breakpoints.with_top_marker_on_block(History(request))
+        return breakpoints.with_top_marker_on_block(call.history.rewritten(request, "fitted"))
     return request
