@@ -3,8 +3,6 @@
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from itertools import compress, count
-from operator import is_not
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 from shared import wire
@@ -141,18 +139,6 @@ class Loan:
             for turn in turns:
                 turn._loans += 1
                 turn._body = body
-
-    def spliced(self, turns: Sequence[Part]) -> list[bytes | memoryview] | None:
-        """The lent text, with these turns in the place of its own. None unless there is one for each."""
-        lent = self._turns
-        if not lent or len(turns) != len(lent):
-            return None
-        pieces: list[bytes | memoryview] = []
-        done = lent[0]._start
-        for index in compress(count(), map(is_not, turns, lent)):
-            pieces += (self._body[done : lent[index]._start], turns[index].view())
-            done = lent[index].end
-        return [*pieces, self._body[done : lent[-1].end]]
 
     def suspend(self) -> tuple[bytes, Callable[[bytes], "Loan"]]:
         """End the loan. Gives the whole body, and the way to lend that again."""

@@ -55,8 +55,6 @@ class Request:
         return b"".join([b"{", *pieces[1:], b"}"])  # One join, so that the body is copied once.
 
     def _listed(self) -> list[bytes | memoryview]:
-        if self.loan and (spliced := self.loan.spliced(self.turns)):
-            return spliced
         listed: list[bytes | memoryview] = [b","] * (2 * len(self.turns))
         listed[::2] = [turn.view() for turn in self.turns]
         return listed[:-1]
