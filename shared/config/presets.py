@@ -75,6 +75,7 @@ PRESETS: dict[str, dict[str, Any]] = {
                 "thinking_types": {"enabled": "adaptive"},
                 "efforts": [*_THREE_EFFORTS, "xhigh", "max"],
             },
+            r"(opus|sonnet|haiku)-(4-[6-9]|[5-9])|fable|mythos": {"takes_prefill": False},
             r"sonnet-5([-@]\d{8})?(-v\d:\d)?$": {"refused_roles": ["later_system"]},
             r"sonnet-5-[5-9]": {"thinking_types": {"enabled": "adaptive", "disabled": "between_tools"}},
             r"(fable|mythos)-5-[1-9]\b|(opus|sonnet)-5-[5-9]": {"lacks": ["forced_tool_choice"]},
@@ -167,7 +168,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "efforts": ["minimal", *_THREE_EFFORTS],
         "reserves_output": False,
         "refused_fields": ["store", "metadata", "prompt_cache_key", "logit_bias"],
-        "tool_names": r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}",
+        "tool_name_pattern": r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}",
         "refused_at_schema_top": _CHOICES,
         "refused_schema_keywords": [
             *("$schema", "$id", "$comment", "additionalProperties", "patternProperties", "propertyNames"),

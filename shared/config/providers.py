@@ -3,7 +3,17 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from shared.config.section import Section
 from shared.dialects import DialectName
@@ -14,6 +24,9 @@ Role = Literal["developer", "later_system"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 CloudName = Literal["bedrock", "vertex", "foundry", "azure"]
 HostLabel = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,63}$")]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"), AfterValidator(str.lower)]
+
+_SHORTEST_ALIASES = ("t_0123456789", "t_abcdefabcd")
 
 
 class Provider(Section):
@@ -23,7 +36,7 @@ class Provider(Section):
     # Where and how to call it.
     base_url: str = Field(pattern=r"^https?://[^\s/]+\S*$")
     dialects: dict[DialectName, str] = Field({"chat": "/chat/completions"}, min_length=1)  # Each one's path.
-    auth: Literal["bearer", "x-api-key", "api-key"] = "bearer"
+    auth: HeaderName = "bearer"  # Or the header that takes the bare key.
     api_key: SecretStr | None = None
     api_key_env: str | None = None
     usual_key_env: str | None = None  # Read where the config names no key. It need not be set.
@@ -82,6 +95,7 @@ class Provider(Section):
     default_max_tokens: PositiveInt = 8192  # Messages requires a limit, and Chat does not.
     thinking: Literal["adaptive", "budget"] | None = None  # How Messages asks it to think.
     takes_system_turns: bool = False  # It leaves a system message in mid-history where it stands.
+    takes_prefill: bool = True  # A history that ends with the model's turn. Or else a note asks it to go on.
     defers_tools: bool = False  # It takes `defer_loading`, so a tool that a search finds leaves the cache whole.
 
     # What it would refuse in any request. A field is named by a dotted path, such as `tools.strict`.
@@ -99,7 +113,7 @@ class Provider(Section):
     fields_with_tools: dict[str, JsonValue] = Field({})  # Settings without which it refuses tools on Chat, and
     fields_with_forced_call: dict[str, JsonValue] = Field({})  # a `tool_choice` that forces a call.
     refused_roles: frozenset[Role] = frozenset()
-    tool_names: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # Any other gets an alias.
+    tool_name_pattern: re.Pattern[str] | None = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # Any other name gets an alias.
     refused_schema_keywords: frozenset[str] = frozenset()  # Anywhere in a tool's schema, and
     refused_at_schema_top: frozenset[str] = frozenset()  # only at its top.
     arrays_need_items: bool = False
@@ -112,6 +126,13 @@ class Provider(Section):
 
     # Facts that differ by model: a regular expression, and the keys that it overrides. Later matches win.
     by_model: dict[str, dict[str, Any]] = Field({})
+
+    @field_validator("tool_name_pattern")
+    @classmethod
+    def _takes_an_alias(cls, pattern: re.Pattern[str] | None) -> re.Pattern[str] | None:
+        if pattern and not all(map(pattern.fullmatch, _SHORTEST_ALIASES)):
+            raise PydanticCustomError("no_alias", "must match an alias as plain as t_0123456789 or t_abcdefabcd")
+        return pattern
 
     def for_model(self, model: str) -> "Provider":
         """This row as it holds for one model."""

@@ -42,8 +42,15 @@ def test_a_refused_tool_name_has_one_alias_everywhere_and_comes_back(dialect, na
     assert names.restore(result.request.encode(), result.tool_aliases) == given.encode()
 
 
-def test_names_that_differ_only_in_what_an_alias_loses_stay_apart():
-    assert len({names.alias(name) for name in ("a.b", "a:b", LONG, LONG.replace("y_i", "y-i", 2))}) == 4
+@pytest.mark.parametrize("pattern", ["[a-zA-Z0-9_-]{1,64}", "[a-z0-9_]{1,32}", r"\w{1,12}"])
+def test_aliases_fit_the_rows_pattern_and_stay_apart(pattern):
+    given = ("a.b", "a:b", "A-b.", LONG, LONG.replace("y_i", "y-i", 2))
+
+    aliases = {name: names.alias(name, re.compile(pattern)) for name in given}
+
+    assert len(set(aliases.values())) == len(given)
+    assert all(re.fullmatch(pattern, alias) for alias in aliases.values())
+    assert names.restore(wire.dumps({"name": aliases[LONG]}), {aliases[LONG]: LONG}) == wire.dumps({"name": LONG})
 
 
 def schema_at(name, schema):

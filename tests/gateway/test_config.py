@@ -18,6 +18,8 @@ def loaded(tmp_path, content, **options):
         ('[providers.openai]\nbase_url = "localhost:8000"', "providers.openai.base_url"),
         ('[providers.openai]\napi_key_env = "NOT_SET_HERE"', "providers.openai.api_key_env"),
         ('[providers.openai.by_model."gpt"]\nttl = 1', "providers.openai.by_model.gpt: ttl: unknown key"),
+        ('[providers.openai]\ntool_name_pattern = "[a-z]+"', "providers.openai.tool_name_pattern"),
+        ('[providers.openai]\nauth = "my key"', "providers.openai.auth"),
         ('[models.a]\ntargets = [{ provider = "acme", model = "m" }]', "models.a.targets.0.provider"),
         ('[models.a]\ntargets = [{ provider = "openai" }]', "models.a.targets.0.model"),
         ('[tenants.a]\nkeys = ["kedge_secret"]', "tenants.a.keys.0"),

@@ -7,8 +7,13 @@ import pytest
 from pydantic import ValidationError
 
 from kedge.simulator import Reply
+from shared.config.providers import Provider
+from shared.dialects import CHAT
+from tests.gateway.conftest import CHEAP
 from tests.gateway.talk import CLAUDE, Talk, extends
 from tests.gateway.test_route import routes, told
+from workers.transports import Outgoing
+from workers.transports.keyed import url_of
 
 TIERS = """
 [providers.flexible]
@@ -131,3 +136,19 @@ async def test_a_failure_moves_only_the_calls_that_it_is_about(bench, status, me
 
     assert told(await bench.send(Talk(model="agent"), tenant="heavy"))[0] == own
     assert told(await bench.send(Talk(model="agent"), tenant="light"))[0] == others
+
+
+async def test_a_key_goes_in_the_header_that_the_row_names(bench):
+    bench.worker(f'auth = "X-Acme-Key"\n[models.agent]\ntargets = [{CHEAP}]')
+
+    await bench.send(Talk(model="agent"))
+
+    headers = bench.cheap.calls[0].headers
+    assert (headers["x-acme-key"], headers.get("authorization")) == ("cheap-key", None)
+
+
+@pytest.mark.parametrize("route", ["/v2/chat/completions", "/v2/chat", "/v2/responses", "/v2/messages"])
+def test_the_list_of_models_stands_beside_the_dialects_route(route):
+    provider = Provider(base_url="https://acme.example", dialects={"chat": route})
+
+    assert url_of(provider, Outgoing(CHAT, {}, None, "models")) == "https://acme.example/v2/models"

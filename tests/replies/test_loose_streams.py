@@ -174,3 +174,10 @@ def test_a_call_that_claudes_limit_cut_does_not_look_whole_to_a_chat_client():
 def test_a_reply_that_only_seems_to_end_well_is_an_error(dialect, stream):
     with pytest.raises(Refusal):
         mended(dialect, stream)
+
+
+def test_a_call_still_in_progress_when_the_limit_came_is_never_done():
+    patch = {"type": "custom_tool_call", "call_id": "a", "name": "patch", "input": "*** Be", "status": "in_progress"}
+    created, added, *_, ending = responses(patch, "incomplete")
+
+    assert [event.name for event in mended("responses", [created, added, ending])][2:] == ["response.incomplete"]

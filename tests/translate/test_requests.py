@@ -226,7 +226,7 @@ def test_a_schema_with_an_optional_property_is_not_sent_as_strict():
         ("messages", "deepseek", GO, {"output_config": {"format": FORMAT}}, "output_config needs output_schema"),
         ("chat", "anthropic", GO, {"n": 2}, "n asks"),
         ("chat", "anthropic", GO, {"web_search_options": {}}, "web_search_options"),
-        ("chat", "anthropic", GO, {"tools": [{"type": "custom"}]}, "tools[0] has a custom tool"),
+        ("chat", "anthropic", GO, {"tools": [{"type": "mcp"}]}, "tools[0] has a mcp tool"),
         ("chat", "anthropic", [user({"type": "input_audio"})], {}, "messages[0] holds a input_audio"),
         (
             "chat",

@@ -30,7 +30,7 @@ class KeyTransport:
 def url_of(provider: Provider, outgoing: Outgoing) -> str:
     path = outgoing.path or provider.dialects[outgoing.dialect.name]
     if outgoing.action == "models":
-        path = path.removesuffix("/messages").removesuffix("/chat/completions")
+        path = path.replace("/chat/completions", "/chat").rpartition("/")[0]  # Beside the dialect's route.
     action = f"/{outgoing.action}" if outgoing.action else ""
     query = f"?{outgoing.query}" if outgoing.query else ""
     return f"{provider.base_url.rstrip('/')}{path}{action}{query}"

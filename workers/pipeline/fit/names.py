@@ -16,14 +16,17 @@ _HEAD = 20
 _TAIL = 31
 
 
-def alias(name: str) -> str:
-    """At most 63 characters. The end of an MCP tool's name says what it does, so the middle goes."""
+def alias(name: str, taken: re.Pattern[str]) -> str:
+    """At most 63 characters. The end of an MCP tool's name says what it does, so the middle goes first."""
     plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
     if not plain[:1].isalpha():
         plain = f"t{plain}"
     if len(plain) > _HEAD + _TAIL + 1:
         plain = f"{plain[:_HEAD]}_{plain[-_TAIL:]}"
-    return f"{plain}_{xxh3_64_hexdigest(wire.dumps(name))[:10]}"
+    digest = xxh3_64_hexdigest(wire.dumps(name))[:10]
+    plainer = plain.lower().replace("-", "_")
+    stems = [plain, *(plainer[start:] for start in range(len(plainer)) if plainer[start].isalpha())]
+    return next(filter(taken.fullmatch, (f"{stem}_{digest}" for stem in stems)), f"t_{digest}")
 
 
 def aliased(value: Any, taken: re.Pattern[str], found: dict[str, str]) -> Any:
@@ -36,7 +39,7 @@ def aliased(value: Any, taken: re.Pattern[str], found: dict[str, str]) -> Any:
     names_a_person = value.get("role") in ("user", "assistant", "system", "developer")
     for key in _NAME_FIELDS:
         if isinstance(name := value.get(key), str) and name and not names_a_person and not taken.fullmatch(name):
-            changes[key] = alias(name)
+            changes[key] = alias(name, taken)
             found[changes[key]] = name
     return value | changes
 

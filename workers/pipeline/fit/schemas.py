@@ -16,6 +16,7 @@ class SchemaRules(NamedTuple):
     refused_at_top: frozenset[str]
     refused: frozenset[str]
     needs_items: bool
+    closes_objects: bool = False  # Those that list their properties and say nothing of others.
 
 
 def fit(schema: Json, rules: SchemaRules) -> Json:
@@ -95,4 +96,6 @@ def _everywhere(schema: Any, rules: SchemaRules) -> Any:
     kind = fitted.get("type")
     if rules.needs_items and (kind == "array" or (isinstance(kind, list) and "array" in kind)):
         fitted.setdefault("items", {})
+    if rules.closes_objects and "properties" in fitted:
+        fitted.setdefault("additionalProperties", False)
     return fitted

@@ -16,7 +16,8 @@ class ToolRules(NamedTuple):
     @classmethod
     def of(cls, provider: Provider) -> "ToolRules":
         top = provider.refused_at_schema_top
-        return cls(provider.tool_names, SchemaRules(top, provider.refused_schema_keywords, provider.arrays_need_items))
+        rules = SchemaRules(top, provider.refused_schema_keywords, provider.arrays_need_items)
+        return cls(provider.tool_name_pattern, rules)
 
 
 def fit(request: Request, provider: Provider, aliases: dict[str, str]) -> Request:

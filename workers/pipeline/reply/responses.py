@@ -112,7 +112,7 @@ class ResponsesMender(Mender):
     def _accept(self, item: Json, earlier: list[Json]) -> bool:
         """Add a finished item to the earlier ones, unless it is half a call or restates one."""
         kind = item.get("type")
-        if _is_half_a_call(item):
+        if self._is_half_a_call(item):
             self._has_half_call = True
             return False
         if kind == "function_call":
@@ -128,6 +128,12 @@ class ResponsesMender(Mender):
         self.calls_tools = str(kind).endswith("_call")
         earlier.append(item)
         return True
+
+    def _is_half_a_call(self, item: Json) -> bool:
+        if item.get("type") not in CALLS:
+            return False
+        unfinished = ("incomplete", "in_progress") if self.was_cut_short else ("incomplete",)
+        return item.get("status") in unfinished or is_half(text_of(item.get("arguments")))
 
     def _hear(self, item: Json) -> None:
         if item.get("type") == "reasoning":
@@ -146,12 +152,6 @@ class ResponsesMender(Mender):
         for name, count in _DETAILS.items():
             if isinstance(details := usage.get(name), dict):
                 self._set(details, count, details.get(count) or 0)
-
-
-def _is_half_a_call(item: Json) -> bool:
-    if item.get("type") not in CALLS:
-        return False
-    return item.get("status") == "incomplete" or is_half(text_of(item.get("arguments")))
 
 
 def _call(item: Json) -> list[Any]:

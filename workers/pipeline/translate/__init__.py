@@ -13,7 +13,7 @@ from shared.config.providers import Provider
 from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from shared.dialects.errors import Refusal, error_event
 from shared.wire import MALFORMED, Json
-from workers.pipeline.history.request import Request
+from workers.pipeline.history.request import Part, Request
 from workers.pipeline.translate import beforehand
 from workers.pipeline.translate.chat_to_messages import ChatToMessages
 from workers.pipeline.translate.chat_to_responses import ChatToResponses
@@ -45,6 +45,8 @@ TRANSLATORS: dict[tuple[Dialect, Dialect], Translator] = {  # By client and targ
     (MESSAGES, RESPONSES): MessagesToResponses(),
     (RESPONSES, CHAT): ResponsesToChat(),
 }
+# Codex asks again with what it has of a reply that broke off.
+_GO_ON = {"role": "user", "content": [{"type": "text", "text": "[Go on from where you stopped.]"}]}
 _UNREADABLE = "The provider's reply could not be read."
 
 
@@ -77,6 +79,8 @@ def translate(request: Request, provider: Provider, model: str, betas: str, kept
         return Translated(request if request.get("model") == model else request.setting(model=model), ())
     dropped = ["anthropic-beta"] if betas else []
     converted = TRANSLATORS[rules.client, rules.target].request(request, turns, provider, rules, kept, dropped)
+    if rules.target is MESSAGES and not provider.takes_prefill and converted.turns[-1].value["role"] == "assistant":
+        converted = converted.with_turns((*converted.turns, Part(_GO_ON)))
     names = sorted({re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in set(dropped)})
     return Translated(converted.setting(model=model), tuple(names[:MAX_DROPPED_NAMES]))
 

@@ -1,6 +1,8 @@
 """Small conversions of content that more than one pair of dialects needs."""
 
+import contextlib
 import re
+from base64 import b64decode
 from typing import Any
 
 from shared import wire
@@ -10,6 +12,7 @@ from workers.pipeline.history.request import Part
 from workers.pipeline.translate.rules import Ineligible, text
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
+_PDF_START = "JVBERi"  # In base64.
 
 
 def tool_input(arguments: Any) -> Json:
@@ -52,12 +55,20 @@ def messages_block(part: Json) -> Json | None:
         url = text(image if isinstance(image, str) else image["url"])
         return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
     if kind == "file":
-        source = _inline(part["file"].get("file_data") or "")
-        if not source or source["media_type"] != "application/pdf":
-            raise Ineligible("holds a file that is not an inline PDF, which Messages cannot express")
+        source = _document(part["file"].get("file_data") or "")
         title = part["file"].get("filename")
         return {"type": "document", "source": source} | ({"title": title} if title else {})
     raise Ineligible(f"holds a {kind} part, which Messages cannot express")
+
+
+def _document(data: str) -> Json:
+    source = _inline(f"data:application/pdf;base64,{data}" if text(data).startswith(_PDF_START) else data)
+    if source and source["media_type"] == "application/pdf":
+        return source
+    if source and source["media_type"].startswith(("text/", "application/json")):
+        with contextlib.suppress(ValueError):
+            return {"type": "text", "media_type": "text/plain", "data": b64decode(source["data"]).decode("utf-8-sig")}
+    raise Ineligible("holds a file that is neither an inline PDF nor UTF-8 text, which Messages cannot express")
 
 
 def _inline(url: str) -> Json | None:

@@ -5,6 +5,7 @@ from typing import Any
 from shared.config.providers import Provider
 from shared.dialects.errors import Refusal
 from shared.wire import Json, objects
+from workers.pipeline.fit import schemas
 from workers.pipeline.fit.reasoning import BUDGETS, EFFORTS, nearest
 from workers.pipeline.history.request import TURNS, Request
 from workers.pipeline.translate.rules import Ineligible, Rules, reading
@@ -12,6 +13,12 @@ from workers.pipeline.translate.rules import Ineligible, Rules, reading
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _MAX_STOPS = 4
 _MESSAGES_ONLY = ("mcp_servers", "container", "thread", "compaction")
+_BOUNDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+)
+# What Messages asks of the schema of a reply, and OpenAI does not.
+_OUTPUT_SCHEMA = schemas.SchemaRules(frozenset(), frozenset(_BOUNDS), needs_items=False, closes_objects=True)
 CHAT_ONLY = ("audio", "functions", "web_search_options")
 
 
@@ -129,7 +136,7 @@ def for_messages(request: Request, provider: Provider, rules: Rules, dropped: li
     with reading("response_format"):
         if (kind := given.get("response_format", {"type": None})["type"]) == "json_schema":
             schema = given.pop("response_format")["json_schema"]["schema"]
-            fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+            fields["output_config"] = {"format": {"type": "json_schema", "schema": schemas.fit(schema, _OUTPUT_SCHEMA)}}
         elif kind == "text":
             del given["response_format"]
     if request.get("tools"):
@@ -149,7 +156,8 @@ def _messages_choice(choice: Any, parallel: Any, rules: Rules) -> Json:
     if isinstance(choice, str):
         chosen: Json = {"type": {chat: messages for messages, chat in _CHOICES.items()}.get(choice)}
     else:
-        chosen = {"type": "tool", "name": choice["function"]["name"]} if choice["type"] == "function" else {}
+        kind = choice["type"]
+        chosen = {"type": "tool", "name": choice[kind]["name"]} if kind in ("function", "custom") else {}
     if not chosen.get("type"):
         raise Ineligible("is of a kind that Messages cannot express")
     if chosen["type"] in ("any", "tool"):

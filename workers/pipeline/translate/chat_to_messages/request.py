@@ -7,7 +7,7 @@ from shared import wire
 from shared.dialects import MESSAGES
 from shared.wire import MALFORMED, Json
 from workers.pipeline.history.request import TURNS, Part, Request
-from workers.pipeline.translate import echo
+from workers.pipeline.translate import custom_tools, echo
 from workers.pipeline.translate.content import as_reminder, messages_block, system_prompt, together, tool_input
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, located, reading, text
 
@@ -76,6 +76,10 @@ def _tools(tools: Part, rules: Rules) -> tuple[Part, tuple[str, ...]]:
 
 
 def _function(holder: Json) -> Json:
+    if holder.get("type") == "custom":
+        custom = holder["custom"]
+        grammar = (custom.get("format") or {}).get("grammar") or {}
+        return {"name": custom["name"]} | custom_tools.as_function(custom.get("description"), grammar)
     if holder.get("type") not in ("function", None):
         raise Ineligible(f"has a {holder['type']} tool, which Messages cannot express")
     return dict(holder["function"])
@@ -115,7 +119,8 @@ def _result(message: Json, content: list[Json]) -> Json:
 
 def _call(call: Json) -> Json:
     function = _function(call)
-    arguments = tool_input(function.get("arguments"))
+    is_custom = call.get("type") == "custom"
+    arguments = custom_tools.wrapped(call["custom"]["input"]) if is_custom else tool_input(function.get("arguments"))
     return {"type": "tool_use", "id": text(call["id"]), "name": text(function["name"]), "input": arguments}
 
 

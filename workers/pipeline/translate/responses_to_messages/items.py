@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 from shared import wire
 from shared.wire import Json
 from workers.pipeline.history.request import Part
-from workers.pipeline.translate import echo
+from workers.pipeline.translate import custom_tools, echo
 from workers.pipeline.translate.content import messages_block, tool_input
-from workers.pipeline.translate.responses_to_messages.tools import SEARCH, TEXT_PARAMETER, flat_name
+from workers.pipeline.translate.responses_to_messages.tools import SEARCH, flat_name
 from workers.pipeline.translate.rules import Ineligible, Rules, blocks, text
 
 Kind = Literal["system", "user", "thinking", "assistant", "result", "update"]
@@ -62,7 +62,7 @@ def _message(kind: Kind, content: list[Json]) -> Item | None:
 
 def _call(item: Json) -> Json:
     is_custom = item["type"] == "custom_tool_call"
-    arguments = {TEXT_PARAMETER: text(item["input"])} if is_custom else tool_input(item.get("arguments"))
+    arguments = custom_tools.wrapped(item["input"]) if is_custom else tool_input(item.get("arguments"))
     name = SEARCH if item["type"] == "tool_search_call" else flat_name(item.get("namespace"), item["name"])
     return {"type": "tool_use", "id": text(item["call_id"]), "name": name, "input": arguments}
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from shared import wire
 from shared.wire import Json
+from workers.pipeline.translate import custom_tools
 from workers.pipeline.translate.content import tool_input
-from workers.pipeline.translate.responses_to_messages.tools import SEARCH, TEXT_PARAMETER, Declared
+from workers.pipeline.translate.responses_to_messages.tools import SEARCH, Declared
 
 
 @dataclass
@@ -133,7 +134,7 @@ class Call(Output):
             return [self._finished(self._item("completed", tool_input(self.said)))]
         given = self.said
         if self._tool.kind == "custom":
-            given = _unwrapped(given)
+            given = custom_tools.unwrapped(given)
             events = [self._event("delta", delta=given)]
         ending = self._event("done", name=self._tool.name, **{self._field: given})
         return [*events, ending, self._finished(self._item("completed", given))]
@@ -148,10 +149,3 @@ class Call(Output):
     def _event(self, step: str, **fields: object) -> Json:
         kind = f"{self._type}_{self._field}.{step}"
         return {"type": kind, "item_id": self._item_id, "output_index": self.index, **fields}
-
-
-def _unwrapped(arguments: str) -> str:
-    """A model may name the parameter as it likes, or send the text bare."""
-    given = tool_input(arguments)
-    texts = [value for value in given.values() if isinstance(value, str)]
-    return texts[0] if len(texts) == 1 else str(given.get(TEXT_PARAMETER, arguments))

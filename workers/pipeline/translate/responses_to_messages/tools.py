@@ -9,19 +9,14 @@ from xxhash import xxh3_64_hexdigest
 from shared import wire
 from shared.wire import Json, objects
 from workers.pipeline.history.request import Part, Request
+from workers.pipeline.translate import custom_tools
 from workers.pipeline.translate.rules import Ineligible, reading, text
 
-TEXT_PARAMETER = "input"  # The one parameter of a custom tool.
 SEARCH = "tool_search"
 _DECLARING_ITEMS = ("additional_tools", "configuration_update", "tool_search_output")
 _FOUND = "kedge_found"  # On a tool or namespace that is to be deferred.
 _DEFAULT_NAMESPACE = "functions"
 _LONGEST_STEM = 55  # With its digest, a name has at most 64 characters.
-_TEXT_SCHEMA = {
-    "type": "object",
-    "properties": {TEXT_PARAMETER: {"type": "string", "description": "The tool's whole input, as raw text."}},
-    "required": [TEXT_PARAMETER],
-}
 
 
 class Declared(NamedTuple):
@@ -108,14 +103,10 @@ def _flattened(tools: list[Json]) -> Iterator[tuple[str | None, Json]]:
 
 
 def _function(tool: Json) -> Json:
+    if tool["type"] == "custom":
+        tool = custom_tools.as_function(tool.get("description"), tool.get("format") or {})
     description = tool.get("description")
     schema = {"type": "object", **(tool.get("parameters") or {"properties": {}})}
-    if tool["type"] == "custom":
-        form = tool.get("format") or {}
-        schema = _TEXT_SCHEMA
-        if form.get("definition"):
-            rule = f"`{TEXT_PARAMETER}` must follow this {form.get('syntax', '')} grammar:\n{form['definition']}"
-            description = _paragraphs(description, rule)
     return ({"description": description} if description else {}) | {"input_schema": schema}
 
 
