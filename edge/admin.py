@@ -15,6 +15,7 @@ from shared.config.tenants import ClientKey, KeyTerms, allows
 from shared.dialects import DIALECTS
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Reload, Reloaded
+from shared.server import refusals
 from shared.server.access import CALLER, Caller, holds_key, key_hash, new_key, require_admin
 from shared.server.budgets import balances
 from shared.server.client_keys import StoredKey
@@ -42,6 +43,7 @@ class Admin:
             web.post("/v1/keys", self._make_key),
             web.delete("/v1/keys/{id}", self._revoke_key),
             web.get("/v1/budgets", self._budgets),
+            web.get("/v1/refusal", self._refusal),
             web.post("/v1/reload", self._reload),
         ]
 
@@ -79,7 +81,7 @@ class Admin:
         key = self._keys.by_id(request.match_info["id"])
         revoker = request[CALLER].key
         if not (key and revoker):
-            raise Refusal(404, "No key has that id. GET /v1/keys lists them.")
+            raise Refusal(404, "No key has that id. `kedge key list` and GET /v1/keys show the ids.")
         if not isinstance(key, StoredKey):
             raise Refusal(409, f"This key is in the config. Take out the hash that begins {key.hash[:19]}, and reload.")
         if not key.revoked_at:
@@ -96,6 +98,10 @@ class Admin:
             own = ("", caller.key.id)
             found = [each for each in found if each.budget.tenant == caller.tenant and each.budget.key in own]
         return _answer({"data": [balance.describe() for balance in found]})
+
+    async def _refusal(self, request: web.Request) -> web.Response:
+        caller = request[CALLER]
+        return _answer(await refusals.latest(self._process.store, caller.tenant, caller.key.id if caller.key else ""))
 
     async def _reload(self, request: web.Request) -> web.Response:
         require_admin(request, "Reloading the config")
@@ -118,7 +124,9 @@ class Admin:
         except (TimeoutError, web.RequestPayloadError, HttpProcessingError):
             raise Refusal(400, "The body is cut short, or does not match its content-encoding.") from None
         if terms.tenant not in config.tenant_names:
-            raise Refusal(400, f"tenant: the config has no [tenants.{terms.tenant}]. Add it, and reload.")
+            known = ", ".join(sorted(config.tenant_names))[:500]
+            advice = f"Choose one that it has ({known}), or add this one to the gateway's --config file and reload."
+            raise Refusal(400, f"tenant: the config has no [tenants.{terms.tenant}]. {advice}")
         if not (terms.name.strip() and terms.name.isprintable()):
             raise Refusal(400, "name: give 1 to 128 printable characters.")
         if holds_key(terms.model_dump_json()):

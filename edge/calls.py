@@ -19,6 +19,7 @@ from shared.config.tenants import allows
 from shared.dialects import DIALECTS, Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from shared.server import refusals
 from shared.server.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.server.role import Process
 from shared.telemetry import tracing
@@ -104,8 +105,12 @@ class Calls:
                     response = await Relay(request, self._dispatcher, call, self._process.config.limits).respond()
             status = response.status
             return response
-        except Exception as fault:
-            status = fault.status if isinstance(fault, Refusal) else 503
+        except Refusal as refusal:
+            status = refusal.status
+            refusals.note(self._process.store, envelope, refusal)
+            raise
+        except Exception:
+            status = 503
             raise
         finally:
             REQUESTS.labels(envelope.tenant, envelope.dialect.name, status).inc()

@@ -66,4 +66,4 @@ def build_gateway(
         meter=meter,
         clock=clock,
     )
-    return Gateway(config, preparer, sender, failover, embeddings)
+    return Gateway(config, store, preparer, sender, failover, embeddings)

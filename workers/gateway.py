@@ -11,6 +11,8 @@ from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
 from shared.redis.faults import refusal_for
+from shared.redis.store import Store
+from shared.server import refusals
 from workers.pipeline.call import Call
 from workers.pipeline.planning.headers import route_headers
 from workers.pipeline.planning.plan import PlanOptions
@@ -33,10 +35,17 @@ class Gateway:
     """`assembly.build_gateway` makes one."""
 
     def __init__(
-        self, config: Config, preparer: Preparer, sender: Sender, failover: Failover, embeddings: Embeddings
+        self,
+        config: Config,
+        store: Store,
+        preparer: Preparer,
+        sender: Sender,
+        failover: Failover,
+        embeddings: Embeddings,
     ) -> None:
         self.preparer = preparer
         self.sender = sender
+        self._store = store
         self._failover = failover
         self._embeddings = embeddings
         self._patience = config.cache.fan_out_wait_seconds
@@ -60,6 +69,7 @@ class Gateway:
         except Failure as failure:
             await sink.send(failure.body, last=True, status=failure.status, headers=failure.headers)
         except Refusal as refusal:
+            refusals.note(self._store, envelope, refusal)
             await refuse(sink, envelope.dialect, refusal)
         except RedisError as fault:
             await refuse(sink, envelope.dialect, refusal_for(fault))

@@ -5,7 +5,8 @@ export const TAG = "tag:";
 export const TITLES = new Map([
   ["tag:user", "Person"],
   ["tag:repo", "Repository"],
-  ["model", "Model"],
+  ["model", "Model asked for"],
+  ["target_model", "Model priced"],
   ["key", "Key"],
   ["session", "Session"],
   ["conversation", "Conversation"],

@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,18 +45,19 @@ class Fleet:
 
 
 @contextlib.asynccontextmanager
-async def launched(config: str, port: int | None) -> AsyncIterator[Fleet]:
-    """However this process ends, the fleet ends with it."""
+async def launched(config: str | Path, port: int | None, variables: Mapping[str, str] = {}) -> AsyncIterator[Fleet]:
+    """The config is a text or a file. However this process ends, the fleet ends with it."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = port or spare.getsockname()[1]
     env = {name: value for name, value in os.environ.items() if not name.startswith(USERS_OWN)} | {"no_proxy": "*"}
     # In /tmp, the path of Redis's socket is short enough to stay in this folder.
     with tempfile.TemporaryDirectory(prefix="kedge-demo-", dir="/tmp") as name, Path(name, "log").open("w+") as log:
-        Path(name, "kedge.toml").write_text(config)
+        if isinstance(config, str):
+            Path(name, "kedge.toml").write_text(config)
+            config = Path(name, "kedge.toml")
         group = ProcessGroup()
-        up = group.spawn(
-            [*KEDGE, "up", "--config", f"{name}/kedge.toml", "--data-dir", name, "--port", str(port)], env, log
-        )
+        command = [*KEDGE, "up", "--config", str(config), "--data-dir", name, "--port", str(port)]
+        up = group.spawn(command, env | dict(variables), log)
         try:
             yield Fleet(Path(name), port, up)
         finally:

@@ -12,11 +12,12 @@ from redis.asyncio import Redis
 from redis.asyncio.sentinel import MasterNotFoundError
 
 from kedge import options
+from kedge.processes.config_source import configured
 from kedge.processes.private_redis import OLDEST_VERSION
 from shared.config import thrift
 from shared.config.clouds import CLOUDS
 from shared.config.providers import CloudName, Provider
-from shared.config.settings import Config, ConfigError, key_of, load
+from shared.config.settings import Config, ConfigError, key_of
 from shared.redis import address, faults, keys
 
 SENTINEL_URL = "redis+sentinel://:PASSWORD@HOST:26379,HOST:26379/NAME"
@@ -44,7 +45,7 @@ def check(config_path: Path | None, redis_url: str | None, volatile: bool) -> No
 
 def checked_config(path: Path | None, *, needs_provider_keys: bool) -> Config:
     try:
-        return load(path, needs_provider_keys=needs_provider_keys)
+        return configured(path, needs_provider_keys=needs_provider_keys)
     except ConfigError as fault:
         raise click.ClickException(f"Correct the config: {fault}") from None
 

@@ -5,6 +5,7 @@ may hold provider keys: it goes in a file with no name, whose descriptor the chi
 """
 
 import contextlib
+import json
 import os
 from pathlib import Path
 
@@ -12,7 +13,15 @@ import click
 
 from kedge.processes.supervisor import LAST_GOOD_FD, say
 from shared.config.settings import Config, ConfigError, load
+from shared.config.simulated import SIMULATORS, on_simulators
 from shared.server.role import Launch, is_loopback
+
+
+def configured(path: Path | None, *, needs_provider_keys: bool) -> Config:
+    """The file's config, with simulators for its providers under `kedge simulate`. Raises `ConfigError`."""
+    if urls := os.environ.get(SIMULATORS):
+        return on_simulators(load(path), json.loads(urls))
+    return load(path, needs_provider_keys=needs_provider_keys)
 
 
 class ConfigSource:
@@ -44,7 +53,7 @@ class ConfigSource:
 
     def _load(self, path: Path | None) -> Config:
         # The children of `kedge up` have one environment, and should all refuse what a worker does.
-        config = load(path, needs_provider_keys=self._role == "worker" or bool(self._last_good))
+        config = configured(path, needs_provider_keys=self._role == "worker" or bool(self._last_good))
         launch = self._launch
         if launch.port is not None and not config.has_client_keys and not is_loopback(launch.host):
             raise ConfigError(f"--host {launch.host} needs client keys, or anyone could use it: run `kedge key new`")

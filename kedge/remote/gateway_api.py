@@ -32,8 +32,8 @@ def ask(
     except (aiohttp.ClientError, TimeoutError) as fault:
         reason = printable(str(fault)) or f"nothing came in {seconds} s"
         raise click.ClickException(f"No answer from {url} ({reason}). Start `kedge up`, or set --url.") from None
-    if response.status == 401:
-        raise click.ClickException("The gateway needs a valid Kedge key: pass --key, or set KEDGE_KEY.")
+    if response.status == 401 and not headers.get("x-kedge-key"):
+        raise click.ClickException("The gateway needs a Kedge key: pass --key, or set KEDGE_KEY.")
     if response.status == 200 and response.content_type == "text/csv":
         return text
     try:

@@ -20,7 +20,7 @@ from shared.config.settings import describe
 from shared.config.tenants import NAME_PATTERN, KeyTerms
 from shared.server.access import holds_key, key_hash, new_key
 
-SHOWN_ONCE = "The key, which is shown only this once:"
+SHOWN_ONCE = "The key, for the tenant `{tenant}`, is shown only this once:"
 _TERMS = (
     click.argument("tenant"),
     click.option("--name", help="Whose key it is, or what it is for."),
@@ -43,7 +43,10 @@ def _with_terms(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def key() -> None:
-    """Make, list and revoke the keys of Kedge's clients."""
+    """Make, list and revoke the keys of Kedge's clients.
+
+    Each key belongs to a TENANT: a group, such as a team, with its own usage and limits. --name names the key itself.
+    """
 
 
 @key.command()
@@ -51,12 +54,16 @@ def key() -> None:
 def new(**given: Any) -> None:
     """Make a key for TENANT, and print the config lines that admit it.
 
+    TENANT is the key's group, which these lines make if it is new. --name names the key itself.
+
     The key goes to standard error and is stored nowhere. The lines hold only its hash and go to standard output,
     so each key takes one command: kedge key new team-a >> kedge.toml
     """
     terms = _checked(given)
     secret = new_key()
-    click.echo(f"{SHOWN_ONCE}\n\n  {secret}\n", err=True)
+    click.echo(f"{SHOWN_ONCE.format_map(terms)}\n\n  {secret}\n", err=True)
+    if not given["name"]:
+        click.echo("A tenant is a group of keys. This key has no name of its own: --name gives one.", err=True)
     click.echo("Put these lines at the end of the config. Then start Kedge, or reload it.", err=True)
     # TOML refuses a table that is named twice, but a list takes any number of entries.
     click.echo("\n[[keys]]")
@@ -71,12 +78,13 @@ def new(**given: Any) -> None:
 def create(url: str, key: str | None, **given: Any) -> None:
     """Make a key for TENANT in a running gateway.
 
-    It works at once, and the config does not change. Only the key goes to standard output.
+    TENANT is a group that the config has. The key works at once, and the config does not change.
+    Only the key goes to standard output.
     """
     if not given["name"]:
         raise click.UsageError("Give --name, to say whose key it is.")
     made = gateway_api.ask(url, key, "POST", "/v1/keys", _checked(given))
-    click.echo(" ".join(filter(None, [f"Made {made['id']}.", made["warning"], SHOWN_ONCE])), err=True)
+    click.echo(" ".join(filter(None, [f"Made {made['id']}.", made["warning"], SHOWN_ONCE.format_map(made)])), err=True)
     click.echo(made["key"])
 
 

@@ -45,7 +45,11 @@ OPTIONAL = ("failed", "output_tokens", "collapses", "input_tokens", "cache_write
 @click.option("--limit", type=int, help="Most rows to list, where clients can make any number; the rest share a row.")
 @usage_api.form
 def usage(url: str, key: str | None, form: str, where: list[tuple[str, str]], **query: str | int | None) -> None:
-    """Show tokens, cost, savings and cache misses."""
+    """Show tokens, cost, savings and cache misses.
+
+    Of the prompt's tokens, Read came from the cache, Written went into it, and Fresh did neither. Collapses are the
+    requests that lost cached tokens, and Miss cost is what that added to the bill.
+    """
     if answer := usage_api.for_table(url, key, "summary", form, where, query):
         _show(answer)
 
@@ -67,6 +71,8 @@ def _show(summary: Row) -> None:
 
 
 def _say_what_to_know(summary: Row) -> None:
+    if summary["rows"] and summary["group_by"] == "model":
+        click.echo("Model is the name that was asked for. --group-by model,target_model adds the one that is priced.")
     if "compare" in summary:
         click.echo(f"Before: the cost in {usage_api.days(summary['compare'])}.")
     if unpriced := summary["total"]["unpriced_requests"]:
@@ -86,7 +92,7 @@ def _table(summary: Row, columns: list[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=True)
     groups = summary["group_by"].split(",")
     for group, footer in zip(groups, ("Total", ""), strict=False):
-        title = printable(group.removeprefix(fields.TAG).capitalize())
+        title = printable(group.removeprefix(fields.TAG).replace("_", " ").capitalize())
         table.add_column(Text(title), footer, max_width=KEY_WIDTH, overflow="fold")
     for title, footer in _figures(summary["total"], columns).items():
         table.add_column(title, footer, justify="right")

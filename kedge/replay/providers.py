@@ -5,12 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from functools import cache
 from typing import Any
 
-from pydantic import SecretStr
-
 from kedge.simulator.model import Admission, Model
-from kedge.simulator.server import PATHS, Simulator
+from kedge.simulator.server import Simulator
 from shared.config.providers import Provider
 from shared.config.settings import Config
+from shared.config.simulated import on_simulators
 from shared.wire import Json
 
 
@@ -36,18 +35,10 @@ class RowCache(Model):
 async def simulated(config: Config, clock: Callable[[], float]) -> AsyncIterator[tuple[Config, dict[str, Simulator]]]:
     """The config with no real address, key or tenant left in it, and the simulators by provider."""
     async with contextlib.AsyncExitStack() as running:
-        providers = {}
         simulators = {}
         for name, provider in config.providers.items():
             simulator = simulators[name] = await running.enter_async_context(Simulator(RowCache(provider)))
             simulator.clock = clock
             simulator.record = False
-            by_model = {pattern: _pointed_at(simulator, facts) for pattern, facts in provider.by_model.items()}
-            providers[name] = Provider.model_validate(_pointed_at(simulator, dict(provider)) | {"by_model": by_model})
-        yield config.model_copy(update={"providers": providers, "tenants": {}}), simulators
-
-
-def _pointed_at(simulator: Simulator, facts: dict[str, Any]) -> dict[str, Any]:
-    paths = {"dialects": {dialect: PATHS[dialect] for dialect in facts["dialects"]}} if "dialects" in facts else {}
-    access = {"base_url": simulator.url, "api_key": SecretStr("simulated"), "api_key_env": None, "headers": {}}
-    return facts | paths | access | {"cloud": None, "auth": "bearer"}
+        offline = on_simulators(config, {name: simulator.url for name, simulator in simulators.items()})
+        yield offline.model_copy(update={"tenants": {}}), simulators

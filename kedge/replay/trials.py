@@ -68,6 +68,9 @@ def show(result: Json) -> None:
     for row in result["configs"]:
         click.echo(f"  {row['name']:<22}{dollars(row['cost_usd']):>12}{row['share']:>9.1%}")
     best = result["best"]
+    if best["share"] > 1 - WORTH_A_CHANGE:
+        click.echo("\nNo config would have made a clear saving on these calls.")
+        return
     direct = result["bills"]["without"]["cost_usd"]
     if best["cost_usd"] and direct:
         click.echo(f"With {best['name']}, these calls would cost {comparison(best['cost_usd'], direct)}.")

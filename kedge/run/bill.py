@@ -11,6 +11,7 @@ import click
 from kedge.remote import gateway_api
 from kedge.remote.usage_api import dollars
 from kedge.run.session import RUN_TAG, Session
+from shared.usage.export import printable
 from shared.usage.totals import Row
 
 POLL_SECONDS = 0.25
@@ -26,14 +27,26 @@ class Bill:
         self._first_day = date.today() - timedelta(2)  # The gateway's day may not be this machine's.
         self._tagged = {f"tag:{RUN_TAG}": session.tags[RUN_TAG]}
         self._before: Row | None = None
+        self._refused_before = self._refusal()
         with contextlib.suppress(click.ClickException):
             self._before = self._summary()["total"]
 
     def text(self) -> str:
         try:
-            return self._text()
+            cost = self._text()
         except click.ClickException as fault:
-            return f"Kedge cannot say what the session cost. {fault.message}"
+            cost = f"Kedge cannot say what the session cost. {fault.message}"
+        refused = self._refusal()
+        if refused in ({}, self._refused_before):
+            return cost
+        return f"{cost}\nThe gateway refused a call while the agent ran: {printable(refused['message'])}"
+
+    def _refusal(self) -> Row:
+        """The latest with this session's key."""
+        try:
+            return dict(gateway_api.ask(self._session.url, self._session.key, "GET", "/v1/refusal"))
+        except click.ClickException:
+            return {}
 
     def _text(self) -> str:
         is_whole = all(self._catches_up() for _ in range(QUEUES))
@@ -47,7 +60,7 @@ class Bill:
             return f"Kedge: no call had this run's tag.{late}"
         others = _since(self._before, self._summary()["total"])
         if not others["requests"]:
-            return f"Kedge: no call came through the gateway.{late}"
+            return f"Kedge: the gateway sent no call to a provider.{late}"
         return (
             f"Kedge: {_figures(others)}{late}\n"
             f"No call had this run's tag, so these are all the calls of tenant {self._session.caller['tenant']} "

@@ -62,6 +62,7 @@ GAPS = TenantKey("gaps")  # A week's histogram of those that have.
 # Limits.
 RATE = TenantKey("rate")
 BUDGET = TenantKey("budget")
+REFUSAL = TenantKey("refusal")  # The latest call that a limit turned down, by the id of its client key.
 BUDGET_ALERTS = f"{PREFIX}budget-alerts"  # Held by the one worker that is sending them.
 
 # Client keys that were made while running.

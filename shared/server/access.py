@@ -120,6 +120,8 @@ async def _identify(request: web.Request, process: Process) -> Caller:
         await process.keys.refresh()  # Another edge may have made it since the last poll.
         found = _known(offered, process)
     key = next(iter(found.values()), None)
+    if not key and (ours or "x-kedge-key" in offered):
+        raise Refusal(401, "This Kedge key is not known here. Ask an admin for a new one.", code="invalid_api_key")
     if not key:
         raise Refusal(401, "Send your Kedge key as the API key, or in x-kedge-key.", code="invalid_api_key")
     if key.has_ended:

@@ -22,6 +22,8 @@ class Answer(msgspec.Struct, frozen=True):
 
 async def answer(query: Query, sources: Sources, *, has_database: bool) -> Answer:
     """Where the database does not answer, Redis says what it can. Raises `Refusal`."""
+    if "key" in query.filters:
+        query.filters["key"] = sources.key_id(query.filters["key"], query.filters.get("tenant"))
     try:
         report = await REPORTS[query.route](query, sources)
     except DatabaseDown:

@@ -8,7 +8,7 @@ from shared.config.tags import TAG_NAME
 from shared.usage import layout
 
 TAG = "tag:"
-NAMES = (*layout.GROUPS, "key", "session")
+NAMES = (*layout.GROUPS, "target_model", "key", "session")
 CHOICES = f"{', '.join(NAMES)} or {TAG}NAME"
 TIMES = ("day", "hour")
 NOT_SET = "(none)"  # The value of a key, session or tag that a call did not have.
@@ -50,6 +50,7 @@ def values_of(call: layout.StoredAttempt, zone: tzinfo) -> dict[str, str]:
     return {
         "shape": call.shape,
         "model": call.model,
+        "target_model": call.target_model,
         "provider": call.provider,
         "tenant": call.tenant,
         "conversation": call.conversation,

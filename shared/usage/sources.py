@@ -31,6 +31,15 @@ class Sources:
         key = self.keys.by_id(key_id)
         return key.name if key and key.name else None
 
+    def key_id(self, id_or_name: str, tenant: str | None) -> str:
+        """Raises `Refusal` for a name that several keys have."""
+        ids = [key.id for key in self.keys.all() if key.name == id_or_name and tenant in (None, key.tenant)]
+        if not (ids and id_or_name) or self.keys.by_id(id_or_name):
+            return id_or_name
+        if len(ids) > 1:
+            raise Refusal(400, f"key: {len(ids)} keys have that name. Give an id, such as {' or '.join(ids[-10:])}.")
+        return ids[0]
+
     def needed_database(self) -> "Database":
         if not self.database:
             raise NeedsDatabase

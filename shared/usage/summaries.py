@@ -149,7 +149,8 @@ def _values(key: str, groups: list[str]) -> list[str]:
 def _name_columns(groups: list[str]) -> list[str]:
     tenant = ["tenant"] if "conversation" in groups and "tenant" not in groups else []
     key_name = ["key_name"] if "key" in groups else []
-    return [*(groups if len(groups) > 1 else ["key"]), *tenant, *key_name]
+    is_headed_key = len(groups) == 1 and groups[0] in layout.GROUPS  # These headings are a public interface.
+    return [*(["key"] if is_headed_key else groups), *tenant, *key_name]
 
 
 def _names(key: str, groups: list[str], sources: Sources) -> Row:
@@ -166,5 +167,5 @@ def _names(key: str, groups: list[str], sources: Sources) -> Row:
 
 def _flat(row: Row, groups: list[str]) -> Row:
     previous = row.get("previous") or {}
-    names = dict(zip(groups, row["key"], strict=True)) if len(groups) > 1 else {}
+    names = dict(zip(groups, row["key"] if len(groups) > 1 else [row["key"]], strict=True))
     return row | names | {f"previous_{name}": previous.get(name) for name in FIGURES}

@@ -211,6 +211,6 @@ async def test_a_newcomer_runs_codex_on_a_simulated_claude_makes_a_key_and_finds
         session = await kedge("run", "--key", key, "codex", "exec", "--skip-git-repo-check", "Say hello", **env)
         usage = await kedge("usage", "--group-by", "key", **env)
 
-    assert "I am a simulated Claude" in session.stdout
+    assert "I am a simulated model" in session.stdout
     cost = re.search(r"2 calls cost (\$0\.\d+)", session.stderr)[1]
     assert re.search(rf"laptop .* {re.escape(cost)} ", usage.stdout)

@@ -269,7 +269,7 @@ def test_a_replay_ends_with_the_config_that_would_have_saved_most(save, tmp_path
     assert best == {"cache": {"keep_warm": True}, "compression": {"level": "dedupe"}}
 
 
-async def test_no_setting_is_advised_that_saves_nothing(save):
+async def test_no_setting_is_advised_that_saves_nothing(save, capsys):
     calls = read((save(chatting([0, 10, 20])),), Notes())
     mixes = [Mix.of(Config()), *trials.alternatives(Config())]
 
@@ -277,3 +277,5 @@ async def test_no_setting_is_advised_that_saves_nothing(save):
 
     assert len(found["configs"]) == 4
     assert found["best"]["is_given"]
+    trials.show(found)
+    assert capsys.readouterr().out.endswith("No config would have made a clear saving on these calls.\n")

@@ -63,7 +63,7 @@ async def test_a_first_few_cents_keep_their_digits(page, site):
 async def test_any_row_is_a_filter_and_its_name_stays_text(page, site):
     labels = {"model": MARKUP, "session": MARKUP, "key": "key_1", "tags": {"user": MARKUP, "repo": "a&b=c"}}
     await site.count(record(cost_usd=1.0, **labels), record(cost_usd=2.0))
-    rows = {"Person": MARKUP, "Repository": "a&b=c", "Session": MARKUP, "Key": "key_1", "Model": MARKUP}
+    rows = {"Person": MARKUP, "Repository": "a&b=c", "Session": MARKUP, "Key": "key_1", "Model asked for": MARKUP}
 
     for field, value in rows.items():
         await visit(page, site, "view=breakdown")
@@ -72,7 +72,7 @@ async def test_any_row_is_a_filter_and_its_name_stays_text(page, site):
         await follow(page.locator("#breakdown"), value)
         await expect_spent(page, "$1.00")
         assert await page.locator("main img").count() == 0
-    await page.get_by_role("link", name=f"Remove the filter Model {MARKUP}").click()
+    await page.get_by_role("link", name=f"Remove the filter Model asked for {MARKUP}").click()
     await expect_spent(page, "$3.00")
 
 

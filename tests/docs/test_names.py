@@ -83,7 +83,7 @@ def test_the_headers_are_those_used():
 
 def test_the_variables_are_those_read():
     variable = re.compile(r"KEDGE_[A-Z_]+")
-    between_processes = {"KEDGE_LAST_GOOD_FD", "KEDGE_RUN_TAGS"}
+    between_processes = {"KEDGE_LAST_GOOD_FD", "KEDGE_RUN_TAGS", "KEDGE_SIMULATORS"}
 
     assert set(variable.findall(API)) == set(variable.findall(SOURCE)) - between_processes
 

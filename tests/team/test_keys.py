@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import time
 
 import msgspec
@@ -10,9 +12,11 @@ import redis
 from click.testing import CliRunner
 
 from kedge.cli import main
+from kedge.processes.supervisor import KEDGE
 from kedge.simulator import Reply
 from shared.redis import keys
 from shared.usage.record import Record
+from tests.fleet import clean_environment
 from tests.team.conftest import KEYS
 from tests.trust.client import question, until
 
@@ -196,5 +200,35 @@ async def test_the_commands_make_list_and_revoke_a_key(admin, fleet):
     assert "$7.00 a month" in (await kedge("budgets", key=secret)).stdout
     assert "needs an admin key" in (await kedge("key", "list", key=secret)).stderr
 
+    assert "(capped, crew, root)" in (await kedge("key", "create", "platform", "--name", "ana")).stderr
+    assert "tenant `ops`" in (await kedge("key", "new", "ops", "--admin")).stderr
+    assert "kedge key list" in (await kedge("key", "revoke", "key_0")).stderr
+
     assert (await kedge("key", "revoke", row.split()[0])).exit_code == 0
     assert (await admin.ask(secret)).status == 401
+    for command in ("usage", "budgets"):
+        assert "was revoked" in (await kedge(command, key=secret)).stderr
+        assert "is not known" in (await kedge(command, key="mistyped")).stderr
+        assert "pass --key" in (await kedge(command, key="")).stderr
+
+
+SILENT_AGENT = """
+import json, os, urllib.request
+body = {"model": "priced", "max_tokens": 320, "messages": [{"role": "user", "content": "Hi"}]}
+headers = {"content-type": "application/json", "x-api-key": os.environ["KEDGE_KEY"]}
+call = urllib.request.Request(os.environ["KEDGE_URL"] + "/v1/messages", json.dumps(body).encode(), headers)
+urllib.request.urlopen(call)
+"""
+
+
+async def test_a_run_ends_with_the_reason_for_its_own_refusal_only(admin, fleet, tmp_path):
+    small = await admin.make(budget_usd=0.05)
+
+    async def closing(program):
+        command = [*KEDGE, "run", "--url", fleet.url, "--key", small["key"], sys.executable, "-c", program]
+        options = {"env": clean_environment(tmp_path), "capture_output": True, "text": True}
+        return (await asyncio.to_thread(subprocess.run, command, **options)).stderr
+
+    assert "refused a call while the agent ran: This call could cost $0.3200" in await closing(SILENT_AGENT)
+    assert "refused" not in await closing("pass")
+    assert await admin.json("/v1/refusal", key=(await admin.make())["key"]) == {}

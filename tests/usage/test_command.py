@@ -7,9 +7,11 @@ from click.testing import CliRunner
 
 from kedge.remote.advice import advice
 from kedge.remote.usage import usage
+from shared.config.tenants import KeyTerms
+from shared.server.access import key_hash
 from shared.usage.record import Miss
 from tests.fleet import free_port
-from tests.usage.conftest import DAY, record
+from tests.usage.conftest import DAY, TENANTS, open_site, record
 
 
 async def run(*arguments, command=usage, **env):
@@ -89,3 +91,28 @@ async def test_advice_gives_the_price_the_habit_whose_it_is_and_the_change(local
 
     assert r"$1.50 The tools changed in mid-conversation (\x1b[2J added)." in output
     assert "for tenant default, user ann. Send the same tools" in output
+
+
+async def test_usage_by_model_leads_to_the_model_that_is_priced(local):
+    await local.count(record(model="gpt-6", target_model="claude-sonnet"))
+    [advised] = re.findall(r"--group-by \S+", (await run("--url", local.url, "--group-by", "model")).output)
+
+    assert re.search(r"gpt-6 +claude-sonnet +1 ", (await run("--url", local.url, *advised.split())).output)
+
+
+async def test_a_key_is_found_by_its_name_within_the_callers_tenant(redis_url, sqlite_url):
+    async with open_site(redis_url, tenants=TENANTS, usage={"database_url": sqlite_url}) as site:
+        red = await site.keys.add(KeyTerms(tenant="red", name="laptop"), key_hash("r"), "")
+        blue = await site.keys.add(KeyTerms(tenant="blue", name="laptop"), key_hash("b"), "")
+        await site.count(record(tenant="red", key=red.id), record(tenant="red"), record(tenant="blue", key=blue.id))
+        flags = ["--url", site.url, "--where", "key=laptop"]
+
+        assert re.search(r"Total +1 ", (await run(*flags, KEDGE_KEY="kedge_red")).output)
+        assert f"{red.id} or {blue.id}" in (await run(*flags, KEDGE_KEY="kedge_ops")).output
+
+
+async def test_a_csv_names_its_grouping_unless_it_was_released_as_key(local):
+    await local.count(record(session="s", tags={"user": "ann"}))
+    for group, start in {"session": "session s", "tag:user": "tag:user ann", "model": "key sonnet"}.items():
+        lines = (await run("--url", local.url, "--group-by", group, "--format", "csv")).output.splitlines()
+        assert [line.split(",")[0].strip('"') for line in lines] == start.split()

@@ -20,7 +20,7 @@ def varied(zone):
     draw = random.Random(1)
     for _ in range(60):
         at = time.time() - draw.randrange(3) * DAY - draw.randrange(2) * 3600
-        own = {name: draw.choice("ab") for name in ("model", "provider", "tenant", "conversation")}
+        own = {name: draw.choice("ab") for name in ("model", "target_model", "provider", "tenant", "conversation")}
         own["shape"] = draw.choice(["with-tools", "no-tools"])
         optional = {name: draw.choice(["a", "b", ""]) for name in ("key", "session", "tag:user", "tag:repo")}
         tags = {name[4:]: value for name, value in optional.items() if value and ":" in name}

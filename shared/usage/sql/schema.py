@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, Column, Double, Index, MetaData, Table, Text,
 
 from shared.usage.totals import Totals
 
-REVISION = 1
-LABEL_FIELDS = ("tenant", "key", "model", "provider", "shape", "cause")
+REVISION = 2
+LABEL_FIELDS = ("tenant", "key", "model", "provider", "shape", "cause", "target_model")
 TOTALS = Totals.__struct_fields__
 HAS_MISS = text("miss_tokens > 0")
 
