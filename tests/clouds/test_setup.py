@@ -191,7 +191,7 @@ def test_a_missing_extra_is_named(home, monkeypatch, provider, extra):
 
 def test_no_role_imports_a_clouds_library_unless_it_is_configured():
     script = """
-import asyncio, sys, edge.app, kedge.roles, workers.aggregator, workers.worker
+import asyncio, sys, edge.app, kedge.processes.roles, workers.aggregator, workers.worker
 from kedge.processes.check import check_credentials
 from shared.config.settings import load
 from shared.redis.store import Store

@@ -35,7 +35,7 @@ def test_each_command_describes_itself(command):
 
 
 def test_the_supervisor_loads_none_of_the_roles_libraries():
-    script = "import sys, kedge.cli, kedge.up; print(*sys.modules)"
+    script = "import sys, kedge.cli, kedge.processes.up; print(*sys.modules)"
 
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 

@@ -24,7 +24,7 @@ def trace_outcome(outcome: Outcome, record: Record) -> None:
     streams = bool(outcome.plan.request.get("stream"))
     has_begun = outcome.answered > outcome.began
     reader = outcome.reader
-    reason = _if_printable(reader.state.stop_reason)
+    reason = _if_printable(reader.mender.stop_reason)
     reply: tracing.Facts = {
         "gen_ai.request.stream": streams,
         "gen_ai.response.id": _if_printable(reader.id),
