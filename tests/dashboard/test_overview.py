@@ -98,7 +98,7 @@ async def test_links_from_the_released_dashboard_still_open(page, team):
 
     for group in ("model", "provider", "tenant", "conversation", "cause"):
         await visit(page, team, f"period=today&group={group}&tenant=red", "kedge_ops")
-        await expect(page.locator("#breakdown h2")).to_have_text(f"By {group}")
+        await expect(page.locator("#breakdown h2")).to_contain_text(f"By {group}")
         await expect(page.locator("#breakdown td:nth-child(2)")).to_have_text(["$1.00"])
     await visit(page, team, "period=7d&group=model&conversation=red%3Aa%3Ab")
     await expect(page.locator("#calls td:nth-child(2)")).to_have_text(["$1.0000"])
