@@ -29,7 +29,8 @@ PEOPLE = 200
 SUMMARY_SECONDS = 1
 RUNS = 3
 PAIRS = ("tag:user,model", "tag:user,tag:repo", "key,cause", "day,model", "tenant,provider", "session,tag:user")
-FINE_PAIRS = ("hour,model", "session,hour", "conversation,model")  # These read two or three times as many rows.
+# These read two or three times as many rows.
+FINE_PAIRS = ("hour,model", "session,hour", "conversation,model", "hour,tag:user", "conversation,tag:user")
 QUESTIONS = (
     *(f"summary?group_by={pair}" for pair in (*PAIRS, *FINE_PAIRS)),
     "summary?group_by=session,model&tag:repo=repo-7",
