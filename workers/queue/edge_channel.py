@@ -51,7 +51,7 @@ class EdgeChannel:
         self._pubsub.flush()
 
     async def confirm(self) -> None:
-        self._store.flush()  # The edge must hear that the call has started before a provider does.
+        """The edge must hear that the call has started before a provider does. `Meter.begin` flushes that note too."""
         await self._is_ours.wait()
 
     def lightened(self) -> None:

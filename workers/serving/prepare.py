@@ -68,11 +68,12 @@ class Preparer:
         policy = self._policy(envelope)
         writes = envelope.action != "count_tokens"
         history = await self._conversations.first_sent.steadied(envelope.tenant, history, writes=writes)
-        snapshot, lessons, anchored = await asyncio.gather(
-            self._conversations.load(envelope, history, targets),
+        found, lessons, anchored = await asyncio.gather(
+            self._conversations.look_up(envelope, history, targets),
             self.lessons.of(envelope.tenant, history, targets),
             self._anchor(envelope.tenant, history, policy, writes=writes),
         )
+        snapshot = await self._conversations.load(found, envelope, history, targets)
         call = Call(
             envelope=envelope,
             now=self._clock(),

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shared.config.settings import Config
 from shared.dialects import RESPONSES
@@ -12,7 +13,7 @@ from workers.pipeline.accounting.next_trail import cached_tokens, next_trail
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.breakpoints import ESTIMATE_SLACK
 from workers.pipeline.cache.sightings import Sightings
-from workers.pipeline.cache.stability import foresee
+from workers.pipeline.cache.stability import foresee, is_settled
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Snapshot
 from workers.pipeline.history.chain import History
@@ -28,6 +29,14 @@ from workers.state.sighting_log import SightingLog
 from workers.state.trails import Trails
 
 RESTORE_HEADER = "x-kedge-restore-tools"
+LONG_TURNS = 16  # A history this long has most likely settled, so its trail is read before any prefix is looked for.
+
+
+class Found(NamedTuple):
+    trail: Trail | None
+    sightings: Sightings
+    heads: frozenset[str]
+    cooling: frozenset[str]
 
 
 class Conversations:
@@ -44,30 +53,35 @@ class Conversations:
         self._keeps_warm = config.cache.keep_warm
         self._clock = clock
 
-    async def load(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
-        """A call that only counts tokens leaves the conversation waiting."""
+    async def look_up(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Found:
+        """The reads that every call needs. They run beside the ledger's."""
         tenant = envelope.tenant
-        moves_on = envelope.action != "count_tokens"
         too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
         if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
-            trail = None
-            found = Sightings()
-            heads = frozenset[str]()
-            cooling = await self.cooldowns.among(tenant, targets)
-        else:
-            trail, found, heads, cooling = await asyncio.gather(
-                self.trails.find(tenant, history, moves_on=moves_on),
-                self._sight(envelope, history, targets),
-                self.prefixes.warm_heads(tenant, history, targets),
-                self.cooldowns.among(tenant, targets),
-            )
-        if trail and moves_on:
+            return Found(None, Sightings(), frozenset(), await self.cooldowns.among(tenant, targets))
+        (trail, sightings), heads, cooling = await asyncio.gather(
+            self._past(envelope, history, targets),
+            self.prefixes.warm_heads(tenant, history, targets),
+            self.cooldowns.among(tenant, targets),
+        )
+        return Found(trail, sightings, heads, cooling)
+
+    async def load(self, found: Found, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
+        """This seldom waits, so what it writes goes to Redis with the attempt's record."""
+        tenant = envelope.tenant
+        trail = found.trail
+        if trail and _moves_on(envelope):
             self.gaps.end(tenant, trail, is_retry=trail.end == history.end(len(history.blocks)))
         gaps = await self.gaps.of(tenant)
         is_late = trail is not None and self._clock() - trail.at > max(map(_longest_life, targets))
-        outlook = foresee(history, trail, found, is_late=is_late)
+        outlook = foresee(history, trail, found.sightings, is_late=is_late)
         snapshot = Snapshot(
-            trail=trail, gaps=gaps, heads=heads, cooling=cooling, keeps_warm=self._keeps_warm, outlook=outlook
+            trail=trail,
+            gaps=gaps,
+            heads=found.heads,
+            cooling=found.cooling,
+            keeps_warm=self._keeps_warm,
+            outlook=outlook,
         )
         return await self._with_rare_state(snapshot, envelope, history, targets)
 
@@ -89,6 +103,17 @@ class Conversations:
         if outcome.reader.id and (is_stored or plan.request.get("thread")):
             self.saved_context.keep_origin(call, plan.target, outcome.reader.id)
         return trail
+
+    async def _past(
+        self, envelope: Envelope, history: History, targets: Sequence[Target]
+    ) -> tuple[Trail | None, Sightings]:
+        finding = self.trails.find(envelope.tenant, history, moves_on=_moves_on(envelope))
+        if len(history.turns) < LONG_TURNS:
+            return await asyncio.gather(finding, self._sight(envelope, history, targets))
+        trail = await finding
+        if trail and is_settled(history, trail):
+            return trail, Sightings()
+        return trail, await self._sight(envelope, history, targets)
 
     async def _sight(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Sightings:
         marking = [target.provider for target in targets if target.provider.markers]
@@ -113,6 +138,11 @@ class Conversations:
         if trail and has_dropped_tools and envelope.headers.get(RESTORE_HEADER) != "off":
             return replace(snapshot, tools=await self.saved_context.tools(tenant, trail.toolset, targets))
         return snapshot
+
+
+def _moves_on(envelope: Envelope) -> bool:
+    """A call that only counts tokens leaves the conversation waiting."""
+    return envelope.action != "count_tokens"
 
 
 def _longest_life(target: Target) -> float:

@@ -58,6 +58,14 @@ def foresee(history: History, last: Trail | None, found: Sightings, *, is_late: 
     return Outlook(chances, track, notes, found.note(label) if is_watched else "")
 
 
+def is_settled(history: History, last: Trail) -> bool:
+    """This call and those before it have each kept all of the last, so other calls' prefixes can tell it nothing."""
+    track = last.track
+    if not track or not track.lengths or partings.WRONG in track.results.get(partings.WHOLE, ""):
+        return False
+    return partings.kept_of(last, track, history) == last.blocks
+
+
 def worth_writing(outlook: Outlook, rates: Rates, *, long: bool) -> list[int]:
     """The longest prefix that is expected to pay for its write, and then shorter ones that are safer."""
     premium = (rates.write_long if long else rates.write) - rates.input
