@@ -11,7 +11,7 @@ run: .venv/has-kedge
 	@exec $(BIN)/kedge up $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import pytest
 
 from kedge.simulator import Model
+from shared.redis import keys
 from tests.gateway import habits
 from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, words
@@ -190,3 +191,19 @@ async def test_a_fork_from_far_back_in_a_long_conversation_reads_its_trunk(bench
 
     assert bench.anthropic.calls[-1].bill.read >= bench.anthropic.calls[0].bill.total
     assert (await bench.last()).miss is None
+
+
+async def test_a_settled_conversation_leaves_no_prefixes_and_a_habit_that_then_begins_is_noticed(bench):
+    talk = Talk()
+    for _ in range(12):
+        await bench.send(talk.use_tool())
+    await bench.store.ask("PING")
+    sighted = set(await bench.store.client.keys(keys.SIGHTED("default", "*")))
+    await bench.send(talk.use_tool())
+    assert set(await bench.store.client.keys(keys.SIGHTED("default", "*"))) == sighted != set()
+
+    for number in range(5):
+        talk.system = f"It is 09:0{number}.\n{talk.system}"
+        await bench.send(talk.use_tool())
+
+    assert bench.anthropic.calls[-1].bill.written == 0
