@@ -21,6 +21,7 @@ def forecast(gaps, ending="tool-call", over=0, read=0.1, keeps_warm=False, long=
         ({10: 60}, 0, False),
         ({10: 1000}, 0, False),
         ({10: 950, 900: 50}, 0, True),
+        ({10: 988, 900: 12}, 0, True),  # One rewrite in a long session costs more than the dearer writes.
         ({10: 950, 9000: 50}, 0, False),  # Longer than either lifetime.
         ({10: 95, 900: 5}, 100, False),  # Conversations here end after two calls.
     ],

@@ -13,7 +13,8 @@ from workers.pipeline.target import Rates
 
 RENEW_AT = 0.9  # Of a lifetime: the rest is for the ping to arrive in.
 MOST_PINGS = 50  # In one wait, where reads are so cheap that the price of a rewrite sets no useful bound.
-HORIZON_CALLS = 40  # However long a conversation goes on, it fills its window, is compacted, and starts a new cache.
+HORIZON_CALLS = 100  # However long a conversation goes on, it fills its window, is compacted, and starts a new cache.
+PINGED_HORIZON_CALLS = 40  # Pings carry a short cache through most pauses, so the long lifetime must pay back sooner.
 # Of its expected saving, what a ping at the long lifetime is credited with. Pauses of hours are too few to estimate
 # well, and the wait in which most such pings are spent is the one after a conversation's end.
 LONG_PING_CREDIT = 0.5
@@ -76,8 +77,9 @@ class CostForecast:
 
     def _calls_on_this_cache(self) -> float:
         """No lifetime outlasts a change by the client, which is expected as often as it has come."""
-        between_breaks = (self.calls - 1) / self.breaks - 1 if self.breaks else HORIZON_CALLS
-        return min(self.calls_to_come(), HORIZON_CALLS, between_breaks)
+        horizon = PINGED_HORIZON_CALLS if self.keeps_warm else HORIZON_CALLS
+        between_breaks = (self.calls - 1) / self.breaks - 1 if self.breaks else horizon
+        return min(self.calls_to_come(), horizon, between_breaks)
 
     def _cost_of_waits(self, ttl: float, write: float) -> float:
         """Of all the tenant's, in rewrites and in the pings that best go with this lifetime."""
