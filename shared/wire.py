@@ -40,10 +40,19 @@ def _refuse(text: str) -> NoReturn:
     raise ValueError(f"{text[:40]} is not a number that JSON can carry")
 
 
+def _as_read(value: object) -> msgspec.Raw:
+    if not isinstance(value, Number):
+        raise TypeError(f"JSON cannot carry a {type(value).__name__}")
+    return msgspec.Raw(value.text)
+
+
+# msgspec is several times faster, but refuses half an emoji. On what clients send, the two write the same bytes.
 _decoder = simplejson.JSONDecoder(parse_float=_fraction, parse_constant=_refuse)
 _quick_decode = msgspec.json.Decoder(float_hook=_fraction).decode
 _encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_quick_encode = msgspec.json.Encoder(enc_hook=_as_read, decimal_format="number").encode
 _sorting_encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+_quick_sorting_encode = msgspec.json.Encoder(enc_hook=_as_read, decimal_format="number", order="sorted").encode
 
 scan: Callable[[str, int], tuple[Any, int]] = _decoder.raw_decode
 """The value that starts at an index of a text, and the index after it."""
@@ -53,22 +62,31 @@ def loads(data: bytes | str) -> Any:
     """Raise ValueError for anything but JSON, and RecursionError for absurd nesting."""
     try:
         return _quick_decode(data)
-    except ValueError:  # It is several times faster, but refuses half an emoji.
+    except ValueError:
         return _decoder.decode(data if isinstance(data, str) else data.decode())
 
 
 def dumps(value: Any) -> bytes:
-    # UTF-8 has no lone surrogates. Python's escape for one is also JSON's.
-    return _encoder.encode(value).encode(errors="backslashreplace")
+    """A float that is not finite, which `loads` never gives, becomes null."""
+    try:
+        return bytes(memoryview(_quick_encode(value)))  # What it gives can take twice its length.
+    except UnicodeEncodeError:  # UTF-8 has no lone surrogates. Python's escape for one is also JSON's.
+        return _encoder.encode(value).encode(errors="backslashreplace")
 
 
 def dumps_text(value: Any) -> str:
-    return _encoder.encode(value)
+    try:
+        return _quick_encode(value).decode()
+    except UnicodeEncodeError:
+        return _encoder.encode(value)
 
 
 def canonical(value: Any) -> bytes:
     """The same bytes whatever the order of keys."""
-    return _sorting_encoder.encode(value).encode(errors="backslashreplace")
+    try:
+        return _quick_sorting_encode(value)
+    except UnicodeEncodeError:
+        return _sorting_encoder.encode(value).encode(errors="backslashreplace")
 
 
 def objects(value: Any) -> list[Json]:

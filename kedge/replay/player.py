@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import math
 import tempfile
 from collections.abc import AsyncIterator, Iterable
@@ -18,7 +19,6 @@ from kedge.replay.providers import simulated
 from kedge.replay.recorded import Notes, Recorded
 from kedge.simulator import Rejected, Reply, ToolCall
 from kedge.simulator.server import Simulator
-from shared import wire
 from shared.config.settings import DEFAULT_TENANT, Config
 from shared.dialects.errors import error_message
 from shared.queue.protocol import MAX_BODY_BYTES, Envelope
@@ -104,7 +104,8 @@ class Player:
         body = {key: value for key, value in call.body().items() if key not in ("stream", "stream_options")}
         envelope = Envelope(name, DEFAULT_TENANT, call.dialect)
         sink = Collected()
-        raw = wire.dumps(body)
+        text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        raw = text.encode(errors="backslashreplace")
         if len(raw) > MAX_BODY_BYTES:
             raise ValueError(f"the request is above Kedge's limit of {MAX_BODY_BYTES >> 20} MB")
         output = max(1, call.output_tokens)  # Kedge would take a count of none for a missing one, and estimate it.

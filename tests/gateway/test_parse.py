@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shared import wire
 from shared.dialects import CHAT, DIALECTS, MESSAGES
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
@@ -67,6 +68,16 @@ def test_a_damaged_body_is_refused_exactly_when_it_is_not_a_json_object(at, cut,
         found = None
 
     assert found == expected
+
+
+@settings(max_examples=200)
+@given(values, st.sampled_from(["1.10", "1e5", "-0.0", "2E-7", "9" * 30]))
+def test_the_bytes_that_stored_digests_are_made_of_never_change(value, number):
+    read = wire.loads(b"[%b,%b]" % (encoded(value, {"ensure_ascii": False}), number.encode()))
+
+    for write, is_sorted in ((wire.dumps, False), (wire.canonical, True)):
+        layout = {"ensure_ascii": False, "separators": (",", ":"), "sort_keys": is_sorted}
+        assert write(read) == b"[%b,%b]" % (encoded(read[0], layout), number.encode())
 
 
 def test_digits_key_order_and_half_an_emoji_are_forwarded():

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
-from json.encoder import encode_basestring
 from typing import Any
 
 from shared import wire
@@ -49,10 +48,6 @@ def _rewrite(value: Any, original: str) -> str:
 
 
 def _dump(value: Any) -> str:
-    if type(value) in (int, wire.Number):  # Ten times faster than starting an encoder.
-        return str(value)
-    if type(value) is str and value.isascii():
-        return encode_basestring(value)
     return wire.dumps(value).decode()  # By way of bytes, so that half an emoji stays an escape.
 
 
