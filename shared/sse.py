@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from shared import wire
 
-_LINE_END = re.compile(rb"\r\n?")
 _USUAL = re.compile(rb"(?:event: ([\w.]*)\n)?data: (.*)")  # Nearly every event, read in one step.
 
 
@@ -63,7 +62,7 @@ class Reader:
         split_line_end = self._after_return and piece.startswith(b"\n")
         self._after_return = piece.endswith(b"\r")
         searched = max(0, len(self._partial) - 1)
-        self._partial += _LINE_END.sub(b"\n", piece[split_line_end:])
+        self._partial += piece[split_line_end:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = self._partial.rfind(b"\n\n", searched)
         if end < 0:
             return []

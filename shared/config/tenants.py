@@ -1,6 +1,6 @@
 """The `tenants` table, and the `keys` list."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -19,9 +19,9 @@ Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo
 ModelPattern = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-def allows(patterns: Iterable[str], model: str) -> bool:
+def allows(patterns: Collection[str], model: str) -> bool:
     """A name such as `claude-opus-5-6[1m]` allows itself, though as a shell pattern it would not."""
-    return any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
+    return "*" in patterns or any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class Tenant(Section):

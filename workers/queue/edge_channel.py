@@ -48,10 +48,10 @@ class EdgeChannel:
 
     def started(self, stream: bool) -> None:
         self._pubsub.send(self.ticket.edge, Started(self.ticket.call, self._pubsub.name, stream))
-        self._pubsub.flush()
 
     async def confirm(self) -> None:
         """The edge must hear that the call has started before a provider does. `Meter.begin` flushes that note too."""
+        self._pubsub.flush()
         await self._is_ours.wait()
 
     def lightened(self) -> None:

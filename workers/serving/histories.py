@@ -1,6 +1,6 @@
 """Reads a request's history, with the help of the digests that its conversation's last call left on this worker."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import xxhash
@@ -36,7 +36,7 @@ class Histories:
 
     async def read(self, envelope: Envelope, body: bytes) -> History:
         """Raises `Refusal` for a request that is not sound."""
-        names = _names(envelope, body)
+        names = _names(envelope, memoryview(body)[turns_start(envelope.dialect, body) :])
         earlier = self._recent.find(reversed(names))
         unchanged = Unchanged(envelope.dialect, body, earlier.parsed if earlier else None)
         size = len(body) - unchanged.size + len(body) // SCAN_SPEED
@@ -44,8 +44,8 @@ class Histories:
         history.unread_bytes = size
         if earlier and len(unchanged.turns) >= len(earlier.parsed.request.turns) - RESTLESS_TURNS:
             self._recent.drop(earlier)
-        bare = replace(history.request, loan=None)
-        digests = _Digests(replace(parsed, request=bare), history.sent_as(bare))
+        bare = history.request.without_loan()
+        digests = _Digests(Parsed(bare, parsed.ends, parsed.separators), history.sent_as(bare))
         self._recent.add(digests, names, max(_size(history), len(body) // BODY_SHARE))
         return history
 
@@ -64,11 +64,9 @@ class Histories:
         return request.setting(**shared)
 
 
-def _names(envelope: Envelope, body: bytes) -> list[bytes]:
+def _names(envelope: Envelope, listed: memoryview) -> list[bytes]:
     """Digests of samples from ever longer beginnings of the turns. A conversation's next call has most of the same."""
-    dialect = envelope.dialect
-    listed = memoryview(body)[turns_start(dialect, body) :]
-    running = xxhash.xxh3_128(f"{envelope.tenant}:{dialect.name}:".encode())
+    running = xxhash.xxh3_128(f"{envelope.tenant}:{envelope.dialect_name}:".encode())
     names = []
     done = 0
     while (end := max(SHORTEST_NAMED, done + done // 2)) <= len(listed):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from workers.pipeline.call import Call
+from workers.pipeline.history.part import shrink_all
 from workers.pipeline.planning.plan import Plan
 from workers.sink import Sink
 
@@ -34,8 +35,7 @@ class Lightening:
     def _lighten(self) -> None:
         history = self.call.history
         given = history.request
-        for turn in {*given.turns, *self.call.anchored.turns, *self.plan.request.turns}:
-            turn.shrink()
+        shrink_all({*given.turns, *self.call.anchored.turns, *self.plan.request.turns})
         if given.loan and not self.call.snapshot.keeps_warm:  # A ping sends the turns again.
             given.loan.end(sparing=history.declaring)
             if self.plan.request.dialect is given.dialect:  # A translation is as large as the body, and stays.

@@ -68,11 +68,12 @@ class Preparer:
         policy = self._policy(envelope)
         writes = envelope.action != "count_tokens"
         history = await self._conversations.first_sent.steadied(envelope.tenant, history, writes=writes)
-        found, lessons, anchored = await asyncio.gather(
-            self._conversations.look_up(envelope, history, targets),
-            self.lessons.of(envelope.tenant, history, targets),
-            self._anchor(envelope.tenant, history, policy, writes=writes),
-        )
+        looking = asyncio.create_task(self._conversations.look_up(envelope, history, targets))
+        try:
+            anchored = await self._anchor(envelope.tenant, history, policy, writes=writes)
+            found = await looking
+        finally:
+            looking.cancel()
         snapshot = await self._conversations.load(found, envelope, history, targets)
         call = Call(
             envelope=envelope,
@@ -81,7 +82,7 @@ class Preparer:
             anchored=anchored.request,
             saved=anchored.saved,
             is_known=anchored.is_known,
-            snapshot=replace(snapshot, lessons=lessons) if lessons else snapshot,
+            snapshot=snapshot,
         )
         return call, route(call, targets, self.catalog.routing(history.request.get("model")))
 

@@ -76,6 +76,8 @@ class Budgets:
         self._clock = clock
 
     def of(self, envelope: Envelope) -> list[Budget]:
+        if self._config.tenant(envelope.tenant).budget_usd is None and envelope.key_budget_usd is None:
+            return []
         now = datetime.fromtimestamp(self._clock(), self._config.usage.timezone)
         budgets = [tenant_budget(self._config, envelope.tenant, now)]
         if (usd := envelope.key_budget_usd) is not None:

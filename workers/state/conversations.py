@@ -16,6 +16,7 @@ from workers.pipeline.cache.sightings import Sightings
 from workers.pipeline.cache.stability import foresee, is_settled
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Snapshot
+from workers.pipeline.fit.lesson import Lesson
 from workers.pipeline.history.chain import History
 from workers.pipeline.target import Target
 from workers.state.cooldowns import Cooldowns
@@ -37,6 +38,7 @@ class Found(NamedTuple):
     sightings: Sightings
     heads: frozenset[str]
     cooling: frozenset[str]
+    lessons: dict[str, Lesson]
 
 
 class Conversations:
@@ -54,17 +56,15 @@ class Conversations:
         self._clock = clock
 
     async def look_up(self, envelope: Envelope, history: History, targets: Sequence[Target]) -> Found:
-        """The reads that every call needs. They run beside the ledger's."""
+        """The reads that every call needs. They run beside the ledger's, and share a round trip."""
         tenant = envelope.tenant
-        too_short = all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
-        if too_short and not history.answered:  # An opening question that no cache would keep has no past to look up.
-            return Found(None, Sightings(), frozenset(), await self.cooldowns.among(tenant, targets))
-        (trail, sightings), heads, cooling = await asyncio.gather(
-            self._past(envelope, history, targets),
-            self.prefixes.warm_heads(tenant, history, targets),
-            self.cooldowns.among(tenant, targets),
-        )
-        return Found(trail, sightings, heads, cooling)
+        lessons = self.lessons.of(tenant, history, targets)
+        cooling = self.cooldowns.among(tenant, targets)
+        if not history.answered and _is_too_short(history, targets):  # Such a question has no past to look up.
+            return Found(None, Sightings(), frozenset(), await cooling, await lessons)
+        heads = self.prefixes.warm_heads(tenant, history, targets)
+        trail, sightings = await self._past(envelope, history, targets)
+        return Found(trail, sightings, await heads, await cooling, await lessons)
 
     async def load(self, found: Found, envelope: Envelope, history: History, targets: Sequence[Target]) -> Snapshot:
         """This seldom waits, so what it writes goes to Redis with the attempt's record."""
@@ -82,6 +82,7 @@ class Conversations:
             cooling=found.cooling,
             keeps_warm=self._keeps_warm,
             outlook=outlook,
+            lessons=found.lessons,
         )
         return await self._with_rare_state(snapshot, envelope, history, targets)
 
@@ -143,6 +144,11 @@ class Conversations:
 def _moves_on(envelope: Envelope) -> bool:
     """A call that only counts tokens leaves the conversation waiting."""
     return envelope.action != "count_tokens"
+
+
+def _is_too_short(history: History, targets: Sequence[Target]) -> bool:
+    """For any of their caches."""
+    return all(history.tokens * ESTIMATE_SLACK < target.provider.min_prefix_tokens for target in targets)
 
 
 def _longest_life(target: Target) -> float:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from shared.redis import keys
 from shared.redis.store import Script, Store
-from workers.pipeline.edits.anchor import Anchored, Entry, Known, results
+from workers.pipeline.edits.anchor import Anchored, Entry, Known, lacking, results
 from workers.pipeline.history.chain import History
 
 # Redis loses writes from some moment on, so a worker's own count of its visits falls if any that it saw are lost.
@@ -89,12 +89,12 @@ class Ledger:
         while True:
             witness = self._witness
             entries, until = self._recall(history)
-            lacking = [index for index in results(history) if index not in entries]
-            if not results(history) or (hopeful and lacking and lacking[0] >= history.answered):
+            unknown = lacking(history, entries)
+            if not results(history) or (hopeful and unknown and unknown[0] >= history.answered):
                 return Reading(Known(entries), witness, until)
-            found = await self._visit(_READ, witness, tenant, history, lacking)
+            found = await self._visit(_READ, witness, tenant, history, unknown)
             if found is not None:
-                return Reading(_known(entries, lacking, found), witness, until)
+                return Reading(_known(entries, unknown, found), witness, until)
 
     async def send_pending(self) -> None:
         """Let Redis look up the rest of the call's state while its new results are compressed."""
@@ -148,9 +148,9 @@ def _new_witness() -> str:
     return keys.ledger_witness(secrets.token_hex(8))
 
 
-def _known(remembered: dict[int, Entry], lacking: list[int], found: list[list[Any]]) -> Known:
+def _known(remembered: dict[int, Entry], unknown: list[int], found: list[list[Any]]) -> Known:
     def column(number: int) -> dict[int, Entry]:
-        return {index: row[number] for index, row in zip(lacking, found, strict=True) if row[number] != 0}
+        return {index: row[number] for index, row in zip(unknown, found, strict=True) if row[number] != 0}
 
     entries = remembered | column(0)
     return Known(entries, first=column(1), latest=column(2), sent=max(entries, default=-1) + 1)

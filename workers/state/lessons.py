@@ -6,6 +6,7 @@ import msgspec
 
 from shared.redis import keys
 from shared.redis.store import Store
+from shared.redis.values import Values
 from workers.pipeline.call import Call
 from workers.pipeline.fit import seals
 from workers.pipeline.fit.lesson import NO_LESSON, Lesson
@@ -20,17 +21,11 @@ class Lessons:
         self._store = store
         self._conversation_seconds = conversation_seconds
 
-    async def of(self, tenant: str, history: History, targets: Sequence[Target]) -> dict[str, Lesson]:
+    def of(self, tenant: str, history: History, targets: Sequence[Target]) -> Values[dict[str, Lesson]]:
         """By target id, for those that have any."""
         scopes = ["", *filter(None, [seals.first(history)])]
-        places = [(target.id, scope) for target in targets for scope in scopes]
-        stored = await self._store.ask("MGET", *(keys.LESSON(tenant, name + scope) for name, scope in places))
-        found: dict[str, Lesson] = {}
-        for (name, _), value in zip(places, stored, strict=True):
-            if value:
-                lesson = msgspec.msgpack.decode(value, type=Lesson)
-                found[name] = Lesson(found.get(name, NO_LESSON).facts | lesson.facts, lesson.seals)
-        return found
+        ids = {keys.LESSON(tenant, target.id + scope): target.id for target in targets for scope in scopes}
+        return Values(self._store, ids, _merged)
 
     def keep(self, call: Call, target: Target, lesson: Lesson) -> None:
         tenant = call.envelope.tenant
@@ -41,3 +36,11 @@ class Lessons:
 
     def _set(self, key: str, lesson: Lesson, seconds: float) -> None:
         self._store.tell("SET", key, msgspec.msgpack.encode(lesson), "PX", max(1, round(seconds * 1000)))
+
+
+def _merged(stored: list[tuple[str, bytes]]) -> dict[str, Lesson]:
+    found: dict[str, Lesson] = {}
+    for target, value in stored:
+        lesson = msgspec.msgpack.decode(value, type=Lesson)
+        found[target] = Lesson(found.get(target, NO_LESSON).facts | lesson.facts, lesson.seals)
+    return found

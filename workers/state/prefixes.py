@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from shared.redis import keys
 from shared.redis.store import Store
+from shared.redis.values import Values
 from workers.pipeline.call import Call
 from workers.pipeline.history.chain import History
 from workers.pipeline.planning.fan_out import shared_prefixes
@@ -22,12 +23,11 @@ class Prefixes:
         self._store = store
         self._clock = clock
 
-    async def warm_heads(self, tenant: str, history: History, targets: Sequence[Target]) -> frozenset[str]:
+    def warm_heads(self, tenant: str, history: History, targets: Sequence[Target]) -> Values[frozenset[str]]:
         """The targets that have reported this history's tools and system prompt as cached."""
-        found = await self._store.ask(
-            "MGET", *(_key(keys.HEAD, tenant, t, history.prefix(history.head)) for t in targets)
-        )
-        return frozenset(t.id for t, until in zip(targets, found, strict=True) if float(until or 0) > self._clock())
+        head = history.prefix(history.head)
+        ids = {_key(keys.HEAD, tenant, target, head): target.id for target in targets}
+        return Values(self._store, ids, self._unexpired)
 
     def head_is_warm(self, tenant: str, plan: Plan, began: float) -> None:
         ttl = plan.target.provider.cache_ttl_seconds
@@ -61,6 +61,9 @@ class Prefixes:
                 self._store.tell("SET", key, _BEGUN, "PX", _ms(plan.target.provider.cache_ttl_seconds))
             else:
                 self._store.tell("DEL", key)
+
+    def _unexpired(self, heads: list[tuple[str, bytes]]) -> frozenset[str]:
+        return frozenset([target for target, until in heads if float(until) > self._clock()])
 
 
 def _key(kind: keys.TenantKey, tenant: str, target: Target, prefix: bytes) -> str:

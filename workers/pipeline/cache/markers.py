@@ -48,8 +48,9 @@ def _changed(request: Request, history: History, place: int, change: Callable[..
     if turn < 0:
         name = "tools" if place == LAST_TOOL else history.system_field
         return request.setting(**{name: request.fields[name].derive(change, *arguments)})
-    changed = change(request.turns[turn], *arguments)  # Not remembered: markers move on, and it holds the text.
-    return request.with_turns((*request.turns[:turn], changed, *request.turns[turn + 1 :]))
+    turns = list(request.turns)
+    turns[turn] = change(turns[turn], *arguments)  # Not remembered: markers move on, and it holds the text.
+    return request.with_turns(turns)
 
 
 def _marked(part: Part, dialect: Dialect, index: int | None, style: MarkerStyle, long: bool) -> Part:

@@ -4,7 +4,8 @@ A length is a count of blocks after the tools: 0 is the tools alone, and `NOTHIN
 """
 
 from workers.pipeline.cache import trail as trails
-from workers.pipeline.cache.trail import PRINT_BYTES, Tail, Track, Trail
+from workers.pipeline.cache.trail import Tail, Track, Trail
+from workers.pipeline.history.blocks import PRINT_BYTES
 from workers.pipeline.history.chain import History
 
 NOTHING = -1
@@ -81,7 +82,7 @@ def _common_blocks(last: Trail, track: Track, history: History) -> int:
     system = trails.system_print(history)
     if system != last.prints.system:
         return trails.common(last.prints.system, system)
-    return history.starts[trails.common(last.prints.turns, trails.turns_print(history))]
+    return history.starts[trails.common(last.prints.turns, history.turn_prints)]
 
 
 def _tail(last: Trail, track: Track, history: History, kept: int) -> Tail:

@@ -10,14 +10,13 @@ import msgspec
 from xxhash import xxh3_128_digest as digest
 
 from shared import wire
-from workers.pipeline.history.blocks import tool_name
+from workers.pipeline.history.blocks import PRINT_BYTES, tool_name
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Part
 
 # A one-off extended nothing and awaits no tool's result, so nothing shows that a call will follow it.
 Ending = Literal["tool-call", "answer", "one-off"]
 
-PRINT_BYTES = 4
 KEPT_TURN_PRINTS = 64
 SETTINGS = (
     *("model", "tool_choice", "parallel_tool_calls", "thinking", "reasoning", "reasoning_effort", "output_config"),
@@ -121,7 +120,7 @@ def prints(history: History, betas: str) -> Fingerprints:
     return Fingerprints(
         [(tool.part.derive(tool_name), tool.digest[:PRINT_BYTES]) for tool in history.tools if tool.positions],
         system_print(history),
-        turns_print(history),
+        history.turn_prints,
         settings | {"anthropic-beta": digest(wire.dumps(sorted(betas.split(","))))[:PRINT_BYTES]},
     )
 
@@ -132,10 +131,6 @@ def model_print(history: History) -> bytes:
 
 def system_print(history: History) -> bytes:
     return b"".join([block.digest[:PRINT_BYTES] for block in history.blocks[: history.head]])
-
-
-def turns_print(history: History) -> bytes:
-    return b"".join([turn.print for turn in history.turns])
 
 
 def scope(history: History) -> Scope:

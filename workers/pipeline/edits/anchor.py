@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import NamedTuple
 
 from shared import wire
@@ -45,8 +46,8 @@ class Known:
 
     def covers(self, history: History) -> bool:
         """Whether every answered result has been sent after this very prefix."""
-        lacking = (index for index in results(history) if index < history.answered and index not in self.entries)
-        return all(index < self.sent and index in self.first for index in lacking)
+        answered = [index for index in lacking(history, self.entries) if index < history.answered]
+        return all(index < self.sent and index in self.first for index in answered)
 
 
 class Anchored(NamedTuple):
@@ -62,6 +63,11 @@ def results(history: History) -> list[int]:
     return [] if history.is_partial else history.results
 
 
+def lacking(history: History, entries: Mapping[int, Entry]) -> list[int]:
+    """The results that have no entry."""
+    return list(filterfalse(entries.__contains__, results(history)))
+
+
 def anchor(history: History, known: Known, policy: Policy, shrink: Callable[..., Shrunk | None] = compress) -> Anchored:
     entries = dict(known.entries)
     new: dict[int, Entry] = {}
@@ -71,7 +77,7 @@ def anchor(history: History, known: Known, policy: Policy, shrink: Callable[...,
     if clears and policy.level == "dedupe":
         policy = replace(policy, level="safe")
     seen = Seen(history, entries, learns=policy.level == "dedupe")
-    for index in [index for index in results(history) if index not in entries]:
+    for index in lacking(history, entries):
         if worked > STEP_TOKENS:
             seen.keep(index)
             return Anchored(None, entries, new, 0, failures)

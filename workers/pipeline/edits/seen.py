@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from shared import wire
 from shared.recent import one_copy
+from workers.pipeline.edits.compress.passages import Span
 from workers.pipeline.edits.compress.source import Source, is_error, is_scripted
 from workers.pipeline.edits.texts import texts_of
 from workers.pipeline.history.blocks import Block
@@ -18,35 +19,64 @@ LISTED_NEEDS = 12
 _FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "marks", "noted_marks")
 
 
-class Recalled:
-    """Stands for a `Source`. It keeps only a few facts, and reads the rest from its block when that is asked for."""
+def _reread(name: str) -> Any:
+    return property(lambda recalled: getattr(recalled.opened(), name))
 
-    __slots__ = ("block", "call", "entry", *_FACTS)
+
+class Recalled:
+    """Stands for a `Source`. It keeps only a few facts, and reads the text from its block when that is asked for."""
+
+    __slots__ = ("block", "call", "entry", "_spans", *_FACTS)
+    kind: str
+    tool: str
+    is_scripted: bool
+    label: str
+
+    texts = _reread("texts")
+    original = _reread("original")
+    parts = _reread("parts")
+    keys = _reread("keys")
+    original_keys = _reread("original_keys")
 
     def __init__(self, block: Block, call: "Recalled | None", entry: bytes) -> None:
         self.block = block
         self.call = call
         self.entry = entry
+        self._spans: Sequence[Span] = ()
 
-    def __getattr__(self, name: str) -> Any:
-        fact = getattr(self._opened(), name)
-        if name in _FACTS:
-            setattr(self, name, fact)
-        return fact
+    @property
+    def input(self) -> Any:
+        """A result's is read from its call, which is far shorter."""
+        return self.opened().input if self.block.kind == "call" else self.call and self.call.input
 
-    def learn(self) -> None:
-        with contextlib.suppress(*wire.MALFORMED):  # It will raise again for the compressor, which is guarded.
-            source = self._opened()
-            for name in _FACTS:
-                setattr(self, name, getattr(source, name))
+    @property
+    def spans(self) -> Sequence[Span]:
+        """Only a source that a later result has lines of is asked for these."""
+        self._spans = self._spans or self.opened().spans
+        return self._spans
 
-    def _opened(self) -> Source:
+    def learn(self, source: Source) -> None:
+        for name in _FACTS:
+            setattr(self, name, getattr(source, name))
+
+    def opened(self) -> Source:
         return _call(self.block) if self.block.kind == "call" else _result(self.block, self.call, self.entry)
 
     @property
     def name(self) -> str:
         """By which a ledger entry says that it needs this text. This is a stored format."""
         return xxh3_64_hexdigest(self.block.digest + self.entry)
+
+
+class _Unlearned(Recalled):
+    """Takes each fact when it is first asked for. A class of its own, since `__getattr__` slows every attribute."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        fact = getattr(self.opened(), name)
+        setattr(self, name, fact)
+        return fact
 
 
 class _Kept(NamedTuple):
@@ -65,6 +95,7 @@ class Seen:
         self._entries = entries
         self._learns = learns
         self._names: list[str] = []
+        self._newest: dict[Block, Source] = {}  # The last result that was opened for the compressor.
         nothing = _Kept([], {}, [], {})
         last: _Kept = history.memo.get(Seen, nothing)
         self._earlier = last.sources
@@ -88,9 +119,7 @@ class Seen:
             entry = self._entries.get(index, b"")
             source = next(earlier, None)
             if source is None or source.block is not block or source.call is not call or source.entry != entry:
-                source = Recalled(block, call, entry)
-                if self._learns:
-                    source.learn()
+                source = self._recall(block, call, entry)
             if block.kind == "call":
                 self._calls[block.call_id] = source
             self._sources.append(source)
@@ -103,7 +132,9 @@ class Seen:
         self._history.memo[Seen] = _Kept(self._history.blocks[:end], self._entries, self._sources, self._calls)
 
     def unedited(self, result: Block) -> Source:
-        return _result(result, self._calls.get(result.call_id), b"")
+        source = _result(result, self._calls.get(result.call_id), b"")
+        self._newest = {result: source}
+        return source
 
     def name_needs(self, needed: Collection[Source]) -> list[str]:
         """The sources' names, in order. An agent that polls needs ever more, so many are named by their runs."""
@@ -123,6 +154,15 @@ class Seen:
             return [name for name in self._names if name in wanted] == needs
         found = [self._sources[self._names.index(name)] for name in firsts if name in self._names]
         return list(map(self._run_from, found)) == needs
+
+    def _recall(self, block: Block, call: Recalled | None, entry: bytes) -> Recalled:
+        if self._learns:
+            with contextlib.suppress(*wire.MALFORMED):  # It will raise again for the compressor, which is guarded.
+                recalled = Recalled(block, call, entry)
+                opened = None if entry else self._newest.get(block)
+                recalled.learn(opened or recalled.opened())
+                return recalled
+        return _Unlearned(block, call, entry)
 
     def _run_from(self, first: Recalled) -> str:
         """A name for a source together with all later ones that a reader could take for it."""

@@ -1,6 +1,6 @@
 """A model that cannot take an image or a document is told that there was one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from shared.config.providers import Feature
@@ -24,9 +24,9 @@ def would_lose(request: Request, lacks: frozenset[Feature]) -> bool:
     return not lacks.isdisjoint(_NOTES) and any(not lacks.isdisjoint(turn.derive(_needs)) for turn in request.turns)
 
 
-def with_notes(holder: Json, dialect: Dialect, lacks: Collection[Feature], dropped: list[str]) -> Json:
+def with_notes(holder: Json, dialect: Dialect, lacks: frozenset[Feature], dropped: list[str]) -> Json:
     """`holder` is a turn, or a block in one."""
-    if not any(feature in lacks for feature in _features(holder)):
+    if lacks.isdisjoint(_NOTES) or lacks.isdisjoint(_features(holder)):
         return holder
     if (feature := _feature(holder)) is not None:
         dropped.append(feature)

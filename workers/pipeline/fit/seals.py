@@ -21,8 +21,8 @@ def signature(block: Any) -> str | None:
 
 def first(history: History) -> str | None:
     """It names the conversation for as long as its reasoning is sent."""
-    turns = zip(history.request.turns, history.turns, strict=False)
-    return next((seal for part, turn in turns if turn.thinks for seal in part.derive(_seals)), None)
+    turns = history.request.turns
+    return next((seal for at in history.thinking for seal in turns[at].derive(_seals)), None)
 
 
 def since(request: Request, turn: int) -> frozenset[str]:

@@ -25,6 +25,7 @@ MEDIA_TYPES = ("image", "image_url", "input_image", "input_audio", "document", "
 SYSTEM_ROLES = ("system", "developer")
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1500
+PRINT_BYTES = 4
 _KINDS: dict[str, Kind] = {"tool_use": "call", "tool_result": "result"}
 
 
@@ -48,7 +49,7 @@ class Turn:
     blocks: tuple[Block, ...]
     tools: tuple[Block, ...] = ()  # Those that it declares.
     thinks: bool = False
-    print: bytes = b"\0\0\0\0"  # Enough of a digest to say which turn changed.
+    print: bytes = bytes(PRINT_BYTES)  # Enough of a digest to say which turn changed.
 
 
 def as_list(content: Any, text_type: str = "text") -> list[Json]:
@@ -140,7 +141,8 @@ def _item(kind: str, item: Part) -> Turn:
 
 
 def _turn(role: str, blocks: list[Block], *, thinks: bool = False) -> Turn:
-    return Turn(role, tuple(blocks), (), thinks, digest(b"".join(block.digest for block in blocks), thinks)[:4])
+    whole = digest(b"".join([block.digest for block in blocks]), thinks)
+    return Turn(role, tuple(blocks), (), thinks, whole[:PRINT_BYTES])
 
 
 def _content(role: str, content: Any, turn: Part) -> list[Block]:

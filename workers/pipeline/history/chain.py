@@ -3,8 +3,6 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable
-from copy import copy
-from dataclasses import replace
 from itertools import compress, count
 from operator import is_not
 from typing import Any
@@ -16,6 +14,7 @@ from shared.dialects import OUTPUT_LIMIT_FIELDS
 from shared.dialects.errors import Refusal
 from shared.usage.record import Shape
 from workers.pipeline.history.blocks import (
+    PRINT_BYTES,
     SYSTEM_ROLES,
     Block,
     Turn,
@@ -81,12 +80,16 @@ class History:
         self.answers: list[int] = []  # Blocks that end an answer after which the user speaks.
         self.marked: list[int] = []  # Turns that mention a cache marker.
         self.declaring: list[int] = []  # Turns that declare tools.
+        self.thinking: list[int] = []  # Turns that hold reasoning.
+        self.turn_prints = b""  # Each turn's `print`.
         self.memo: dict[Hashable, Any] = dict(earlier.memo) if earlier else {}  # A stage checks that its own applies.
         if earlier and earlier._basis == self._basis:
             self._copy(earlier, _common(earlier.request.turns, request.turns))
         else:
             self._add_blocks(system)
+        kept = len(self.turns)
         self._add_turns()
+        self.turn_prints += b"".join([turn.print for turn in self.turns[kept:]])
 
         self.tools = [*self._basis[2], *(tool for turn in self.declaring for tool in self.turns[turn].tools)]
         self._tool_tokens = sum([tool.tokens for tool in self.tools])
@@ -105,7 +108,7 @@ class History:
 
     @property
     def thinks(self) -> bool:
-        return any(turn.thinks for turn in self.turns)
+        return bool(self.thinking)
 
     @property
     def tokens(self) -> int:
@@ -129,20 +132,20 @@ class History:
 
     def sent_as(self, request: Request) -> "History":
         """This history, for a request whose blocks stand where these do."""
-        same = copy(self)
-        same.request = request
+        same = object.__new__(History)  # `copy.copy` takes several times as long.
+        vars(same).update(vars(self), request=request)
         return same
 
     def rewritten(self, request: Request, stage: Hashable) -> "History":
         """That of a request which a stage has made of this one, with the help of what it made of the last call."""
         made = History(request, self.memo.get(stage))
         made.unread_bytes = self.unread_bytes
-        self.memo[stage] = made.sent_as(replace(request, loan=None))
+        self.memo[stage] = made.sent_as(request.without_loan())
         return made
 
     def without_memo(self) -> "History":
         """For a holder that will prepare no further call."""
-        same = copy(self)
+        same = self.sent_as(self.request)
         same.memo = {}
         return same
 
@@ -157,6 +160,8 @@ class History:
         self.answers = _below(earlier.answers, blocks - 1)
         self.marked = _below(earlier.marked, turns)
         self.declaring = _below(earlier.declaring, turns)
+        self.thinking = _below(earlier.thinking, turns)
+        self.turn_prints = earlier.turn_prints[: turns * PRINT_BYTES]
 
     def _add_turns(self) -> None:
         request = self.request
@@ -174,6 +179,8 @@ class History:
     def _add_turn(self, turn: Turn) -> None:
         if turn.tools:
             self.declaring.append(len(self.turns))
+        if turn.thinks:
+            self.thinking.append(len(self.turns))
         self.turns.append(turn)
         self._add_blocks(turn)
         self.starts.append(len(self.blocks))

@@ -45,10 +45,6 @@ class Part:
             self._raw = wire.dumps(self.value)
         return self._raw
 
-    def view(self) -> bytes | memoryview:
-        """`raw`, without a copy."""
-        return self._raw or self.raw
-
     def inner(self, value: Any, find: Callable[[Any, int], Any], position: int) -> "Part":
         """A part for a value within this one, which `find(self.value, position)` gives. `Part(None)` only wraps it."""
         return Part(value) if self._value is None else _Inner(self, find, position)
@@ -99,13 +95,12 @@ class Borrowed(Part):
 
     @property
     def raw(self) -> bytes:
-        return self._raw or bytes(self.view())
-
-    def view(self) -> bytes | memoryview:
+        if self._raw:
+            return self._raw
         body = self._body
         if body is None:
             raise RuntimeError("a turn's text was asked for after its reply had begun")
-        return body[self._start : self.end]
+        return bytes(body[self._start : self.end])
 
     def shrink(self) -> None:
         self._value = UNREAD
@@ -127,6 +122,19 @@ class _Inner(Part):
     @property
     def raw(self) -> bytes:
         return wire.dumps(self.value)
+
+
+def shrink_all(parts: Iterable[Part]) -> None:
+    for part in parts:
+        if part._value is not UNREAD:
+            part.shrink()
+
+
+def views(parts: Iterable[Part]) -> list[bytes | memoryview]:
+    """Each part's `raw`, without a copy."""
+    return [
+        body[part._start : part.end] if type(part) is Borrowed and (body := part._body) else part.raw for part in parts
+    ]
 
 
 class Loan:

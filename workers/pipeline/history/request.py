@@ -1,12 +1,13 @@
 """A request as a list of parts, each of which remembers what was worked out from it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct
 
 from shared import wire
 from shared.dialects import Dialect
-from workers.pipeline.history.part import Loan, Part
+from workers.pipeline.history.part import Loan, Part, views
 
 __all__ = ["TURNS", "Part", "Request"]
 
@@ -14,12 +15,11 @@ TURNS = Part(None)
 """Stands among the fields where the list of turns goes, to keep the client's key order."""
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     dialect: Dialect
     fields: Mapping[str, Part]
     turns: tuple[Part, ...]  # `messages`, or the items of `input`. Empty where `input` is a string or absent.
-    loan: Loan | None = field(default=None, compare=False)  # Of the client's body, to the turns that came in it.
+    loan: Loan | None = None  # Of the client's body, to the turns that came in it.
 
     @classmethod
     def of(cls, dialect: Dialect, body: wire.Json) -> "Request":
@@ -39,7 +39,12 @@ class Request:
         return Request(self.dialect, {**self.fields, **parts}, self.turns, self.loan)
 
     def without(self, *names: str) -> "Request":
-        return replace(self, fields={name: part for name, part in self.fields.items() if name not in names})
+        fields = {name: part for name, part in self.fields.items() if name not in names}
+        return Request(self.dialect, fields, self.turns, self.loan)
+
+    def without_loan(self) -> "Request":
+        """For a holder that must not keep the body."""
+        return Request(self.dialect, self.fields, self.turns)
 
     def with_turns(self, turns: Iterable[Part]) -> "Request":
         return Request(self.dialect, self.fields, tuple(turns), self.loan)
@@ -56,5 +61,5 @@ class Request:
 
     def _listed(self) -> list[bytes | memoryview]:
         listed: list[bytes | memoryview] = [b","] * (2 * len(self.turns))
-        listed[::2] = [turn.view() for turn in self.turns]
+        listed[::2] = views(self.turns)
         return listed[:-1]

@@ -41,8 +41,9 @@ def place_markers(
 def _was_long(call: Call, target: Target) -> bool:
     """A break that leaves nothing warm starts a new cache, whose lifetime is chosen afresh."""
     left = call.trail.warmth.get(target.id) if call.trail else None
-    starts_anew = call.is_break and not call.warmth(target, call.history.toolset)
-    return left is not None and left.long and not starts_anew
+    if not left or not left.long:
+        return False
+    return not call.is_break or call.warmth(target, call.history.toolset) is not None
 
 
 def _lengths(call: Call, target: Target, sent: History, *, restores_tools: bool, long: bool) -> list[int]:

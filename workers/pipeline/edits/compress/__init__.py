@@ -1,7 +1,7 @@
 """Shrink a new tool result without dropping or rewording a fact. docs/decisions.md lists the edits."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from .dedupe import dedupe
@@ -40,7 +40,8 @@ def compress(
     needs: tuple[Source, ...] = ()
     if level == "dedupe":
         seen = [source for source in earlier if not source.is_scripted]
-        texts, needs = dedupe(texts, result.call_id, seen, within=is_report)
+        cleaned = result if texts == result.texts else replace(result, texts=texts)
+        texts, needs = dedupe(cleaned, seen, within=is_report)
     # Providers refuse a blank text block.
     texts = tuple(text if text.strip() else original for text, original in zip(texts, result.texts, strict=True))
     return None if texts == result.texts or is_asked_again(result, earlier) else Shrunk(texts, needs)

@@ -1,19 +1,14 @@
 """Replace lines that the model has already seen with a note of where."""
 
-from bisect import bisect
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from .marks import line_key
 from .notes import TABLE, excerpt, pays
-from .passages import Passage, Places, add_places, find_places, line_key, line_keys, marks, passages
+from .passages import Passage, spans
+from .places import Places, add_places, related
 from .source import Source
 
-MAX_HISTORY = 2_000_000  # In Source.size, newest first: a worker that is new to a conversation indexes it at once.
-MAX_SOURCES = 16
-MIN_SHARED = 50  # Characters in the keys that a source shares. For fewer, a note almost never pays.
 MAX_PLACES = 4  # Of one line in one source.
 MIN_SAVING = 10  # Tokens. Less is not worth sending the reader elsewhere.
 COUNTABLE = 6  # Lines. A note quotes the end of a longer run too.
@@ -27,33 +22,36 @@ class Match(NamedTuple):
     lead: str  # What each new line has in front: a diff's sign, or more indentation.
 
 
-def dedupe(
-    texts: Sequence[str], call_id: str, earlier: Sequence[Source], within: bool
-) -> tuple[tuple[str, ...], tuple[Source, ...]]:
+def dedupe(result: Source, earlier: Sequence[Source], within: bool) -> tuple[tuple[str, ...], tuple[Source, ...]]:
     """The texts with notes, and the sources that those need. With `within`, a text's own lines count as seen."""
-    own, earlier = _up_to_call(call_id, earlier)
-    keys = line_keys(texts)
-    related = {source: find_places(source.parts, keys) for source in _related(keys, earlier)}
-    if not related and not within:
-        return tuple(texts), ()
-    trail = cache(partial(_trail, own=own, earlier=earlier))
-    writers = [Writer(text.split("\n"), related, lambda source: _name(trail(source), own), within) for text in texts]
+    texts = result.texts
+    own, earlier = _up_to_call(result.call_id, earlier)
+    sources = related(result, earlier)
+    if not sources and not within:
+        return texts, ()
+    trails: dict[Source, list[Source]] = {}
+
+    def name(source: Source) -> str:
+        if source not in trails:
+            trails[source] = _trail(source, own, earlier)
+        return _name(trails[source], own)
+
+    writers = [Writer(text, sources, name, within) for text in texts]
     shrunk = tuple(writer.write() for writer in writers)
-    needs = (need for source in related if any(source in w.needs for w in writers) for need in trail(source))
+    needs = (need for source in sources if any(source in w.needs for w in writers) for need in trails[source])
     return shrunk, tuple(dict.fromkeys(needs))
 
 
 class Writer:
     """Writes one text, taking at each line the longest run that was seen before."""
 
-    def __init__(
-        self, lines: list[str], sources: dict[Source, Places], name: Callable[[Source], str], within: bool
-    ) -> None:
-        self.lines = lines
+    def __init__(self, text: str, sources: dict[Source, Places], name: Callable[[Source], str], within: bool) -> None:
+        self.text = text
+        self.lines = text.split("\n")
         self.name = name
         self.within = within
         # Rows are hard to read away from their header, so a text with a table is replaced whole or not at all.
-        self.fewest = len(lines) if any(map(TABLE.search, lines)) else 1
+        self.fewest = len(self.lines) if TABLE.search(text) else 1
         self.out: list[str] = []
         self.needs: set[Source | None] = set()
         self.own: Places = {}
@@ -61,10 +59,8 @@ class Writer:
         self.previous: tuple[Source | None, str] | None = None
 
     def write(self) -> str:
-        done = 0
-        for new in passages(self.lines):
-            self._write_passage(new, self.lines[done : done + len(new.bodies)])
-            done += len(new.bodies)
+        for span in spans([("", self.text)]):
+            self._write_passage(span.passage(self.lines), self.lines[span.start : span.stop])
         return "\n".join(self.out)
 
     def _write_passage(self, new: Passage, lines: list[str]) -> None:
@@ -130,43 +126,6 @@ def _up_to_call(call_id: str, earlier: Sequence[Source]) -> tuple[Source | None,
         if earlier[i].kind == "input" and earlier[i].call_id == call_id:
             return earlier[i], [*earlier[: i + 1], *(s for s in earlier[i + 1 :] if s.kind == "result")]
     return None, earlier
-
-
-def _related(keys: set[str], earlier: Sequence[Source]) -> list[Source]:
-    """The sources that seem to have the most of these lines, of equals the newest, if each adds one."""
-    lengths = dict(sorted(zip(marks(keys), map(len, keys), strict=True)))
-    shared = _holders(lengths, _searchable(earlier)) if keys else {}
-    lacking = set(lengths)
-    chosen = []
-    for source in sorted(shared, key=lambda source: -len(shared[source])):
-        if not lacking.isdisjoint(shared[source]) and sum(map(lengths.__getitem__, shared[source])) >= MIN_SHARED:
-            lacking -= shared[source]
-            chosen.append(source)
-    return chosen[:MAX_SOURCES]
-
-
-def _searchable(earlier: Sequence[Source]) -> list[Source]:
-    """Newest first."""
-    budget = MAX_HISTORY
-    sources = []
-    for source in reversed(earlier):
-        if source.tool and source.size <= budget:
-            budget -= source.size
-            sources.append(source)
-    return sources
-
-
-def _holders(wanted: Iterable[str], sources: list[Source]) -> dict[Source, set[str]]:
-    """Which of these marks each source has, in the sources' order."""
-    each = [source.marks for source in sources]
-    ends = list(accumulate(map(len, each)))
-    joined = "".join(each)
-    found = defaultdict(set)
-    for mark in wanted:
-        at = -1
-        while (at := joined.find(mark, at + 1)) >= 0:
-            found[bisect(ends, at)].add(mark)
-    return {sources[number]: found[number] for number in sorted(found)}
 
 
 def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> list[Source]:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from shared.wire import Json
 
+from .marks import NO_MARK
 from .shell import only_reports, script_only_reports
 from .source import Source, strings_in
 
@@ -90,8 +91,9 @@ def is_asked_again(result: Source, earlier: Sequence[Source]) -> bool:
 
 
 def _withheld(source: Source, result: Source) -> bool:
-    if source.noted_marks is None or not set(result.marks).issubset(source.noted_marks):
+    if source.noted_marks is None or not (set(result.marks) - {NO_MARK}).issubset(source.noted_marks):
         return False
     if source.original == result.texts:
         return True
-    return result.keys <= source.original_keys and not result.keys <= source.keys
+    keys = set(result.keys) - {""}
+    return keys.issubset(source.original_keys) and not keys.issubset(source.keys)

@@ -12,7 +12,7 @@ _TOKEN = re.compile(r"[ -/:-@_]?(?:[A-Z]?[a-z]{1,9}|[A-Z]{1,4})|[0-9]{1,3}| ?[!-
 
 
 def tokens(text: str) -> int:
-    return len(_TOKEN.findall(text))
+    return _TOKEN.subn("", text)[1]
 
 
 def pays(note: str, text: str, margin: int = 4) -> bool:

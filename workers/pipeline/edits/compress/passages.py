@@ -1,31 +1,13 @@
 """A text's lines apart from their numbers, so that they can be recognised under other numbers."""
 
 import re
-import sys
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress, count, pairwise, repeat
-from zlib import crc32
+from itertools import pairwise
+from typing import NamedTuple
 
 _GUTTER = re.compile(r"( {0,12}[0-9]{1,9})([\t→:|-])")
-_MARGIN = " \t+-0123456789→:|"
-MIN_KEY = 8  # A shorter line is too common to start a match.
-_CHARACTERS = sys.maxunicode + 1
-
-
-def line_key(line: str) -> str:
-    """What is left of a line under any numbering, indentation or diff sign."""
-    return line.lstrip(_MARGIN)
-
-
-def line_keys(texts: Iterable[str]) -> set[str]:
-    return {key for text in texts for line in text.split("\n") if len(key := line.lstrip(_MARGIN)) >= MIN_KEY}
-
-
-def marks(keys: Iterable[str]) -> str:
-    """A hash of each key as one character, since a string is small and quick to search. Two keys may share a mark."""
-    return "".join([chr(crc32(key.encode("utf-8", "replace")) % _CHARACTERS) for key in keys])
 
 
 @dataclass(eq=False)
@@ -39,41 +21,55 @@ class Passage:
     whole: bool = False  # Whether it is all of that text.
 
 
-Places = dict[str, list[tuple[Passage, int]]]
+class Span(NamedTuple):
+    """A passage without its text, which is small enough to keep between calls."""
+
+    start: int  # Among the lines of all its source's texts.
+    stop: int
+    first: int
+    numbered: bool
+    part: str
+    whole: bool = False
+
+    def passage(self, lines: list[str]) -> Passage:
+        bodies = lines[self.start : self.stop]
+        if self.numbered:
+            bodies = [line[gutter.end() :] for line in bodies if (gutter := _GUTTER.match(line))]
+        return Passage(self.first, self.numbered, bodies, self.part, self.whole)
 
 
-def add_places(places: Places, passage: Passage, start: int = 0) -> None:
-    for index in range(start, len(passage.bodies)):
-        if len(key := line_key(passage.bodies[index])) >= MIN_KEY:
-            places.setdefault(key, []).append((passage, index))
+class _Opening(NamedTuple):
+    line: int
+    first: int
+    numbered: bool
 
 
-def find_places(parts: Iterable[tuple[str, str]], wanted: Container[str]) -> Places:
-    """Where the lines with these keys are in a source's texts."""
-    places: Places = {}
+def spans(parts: Iterable[tuple[str, str]]) -> list[Span]:
+    """Of texts, each after its name."""
+    found: list[Span] = []
     for part, text in parts:
-        for passage in passages(text.split("\n"), part):
-            keys = list(map(str.lstrip, passage.bodies, repeat(_MARGIN)))
-            for index in compress(count(), map(wanted.__contains__, keys)):
-                places.setdefault(keys[index], []).append((passage, index))
-    return places
+        before = found[-1].stop if found else 0
+        gutters = list(map(_GUTTER.match, text.split("\n")))
+        if not any(gutters):
+            found.append(Span(before, before + len(gutters), 1, False, part, whole=True))
+            continue
+        openings = _openings(gutters)
+        stops = [*(opening.line for opening in openings[1:]), len(gutters)]
+        for (line, first, numbered), stop in zip(openings, stops, strict=True):
+            found.append(Span(before + line, before + stop, first, numbered, part))
+    return found
 
 
-def passages(lines: list[str], part: str = "") -> list[Passage]:
-    gutters = list(map(_GUTTER.match, lines))
-    if not any(gutters):
-        return [Passage(1, False, lines, part, whole=True)]
+def _openings(gutters: list[re.Match[str] | None]) -> list[_Opening]:
     uses = Counter(int(gutter[1]) for gutter in gutters if gutter)
     follows = [False, *(_follows(a, b, uses) for a, b in pairwise(gutters)), False]
-    found: list[Passage] = []
-    for i, (line, gutter) in enumerate(zip(lines, gutters, strict=True)):
+    found: list[_Opening] = []
+    for i, gutter in enumerate(gutters):
         if gutter and (follows[i] or follows[i + 1]):
             if not follows[i]:
-                found.append(Passage(int(gutter[1]), True, [], part))
-            line = line[gutter.end() :]
+                found.append(_Opening(i, int(gutter[1]), True))
         elif not found or found[-1].numbered:
-            found.append(Passage(i + 1, False, [], part))
-        found[-1].bodies.append(line)
+            found.append(_Opening(i, i + 1, False))
     return found
 
 

@@ -9,9 +9,11 @@ from typing import Any, Literal
 from shared import wire
 from shared.recent import one_copy
 
+from .marks import line_keys, marks
 from .notes import NOTE, excerpt
-from .passages import line_keys, marks
+from .passages import Span, spans
 
+MAX_HISTORY = 2_000_000  # In Source.size, newest first: a worker that is new to a conversation indexes it at once.
 _PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file", "notebook_path")
 _CD = re.compile(r"^cd \S+ && ")
 
@@ -60,14 +62,18 @@ class Source:
         """A measure of the work that its text takes: the characters, and 25 more for each line."""
         return sum(len(text) + 25 * (1 + max(text.count("\n"), text.count("\r"))) for _, text in self.parts)
 
+    @property
+    def spans(self) -> list[Span]:
+        return spans(self.parts)
+
     @cached_property
-    def keys(self) -> set[str]:
-        return line_keys(text for _, text in self.parts)
+    def keys(self) -> list[str]:
+        return line_keys([text for _, text in self.parts])
 
     @cached_property
     def marks(self) -> str:
-        """Of `keys`. They say which lines it has, without the text."""
-        return marks(self.keys)
+        """One for each line. They say which lines it has and where, without the text."""
+        return marks(self.keys) if self.size <= MAX_HISTORY else ""
 
     @cached_property
     def noted_marks(self) -> str | None:
@@ -75,7 +81,7 @@ class Source:
         return marks(self.original_keys) if self.original and any(map(NOTE.search, self.texts)) else None
 
     @cached_property
-    def original_keys(self) -> set[str]:
+    def original_keys(self) -> list[str]:
         return line_keys(self.original)
 
 
