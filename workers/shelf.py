@@ -1,19 +1,19 @@
-"""Bodies that wait for a conversation's next call or ping. All but the latest are compressed."""
+"""Bodies that wait for a conversation's next call or ping. All but the latest are compressed.
+
+A call waits while its body is inflated, which LZ4 does three times as fast as zstd, from two fifths more bytes.
+"""
 
 import asyncio
 import contextlib
-import sys
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary, ref
+
+from lz4 import block as lz4
 
 from shared.queue import protocol
 from workers.pipeline.call import Call
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 PLAIN_BYTES = 16 << 20
 PAUSE_SECONDS = 0.005  # Between steps of compressing, so that calls go first.
@@ -27,7 +27,8 @@ class _Packed:
 
 # Each call of a conversation has most of the last one's pieces, which are compressed only once.
 _pieces: WeakValueDictionary[tuple[str, bytes], _Packed] = WeakValueDictionary()
-_plain: "WeakKeyDictionary[Shelved, int]" = WeakKeyDictionary()  # Their sizes, oldest first.
+_latest: "deque[ref[Shelved]]" = deque()  # Oldest first. Most have been dropped for a later call's body.
+_latest_sizes: deque[int] = deque()
 
 
 class Shelved:
@@ -38,14 +39,15 @@ class Shelved:
         self._packed = list(map(_pieces.get, self._names))
         self._rest = b""
         if digests:
-            _plain[self] = len(body)
+            _latest.append(ref(self))
+            _latest_sizes.append(len(body))
             _make_room()
 
     def piece(self, index: int) -> bytes | memoryview:
         if self._body:
             return protocol.piece(self._body, index)
         packed = self._packed[index] if index < len(self._packed) else None
-        return zstd.decompress(packed.data) if packed else self._rest
+        return lz4.decompress(packed.data) if packed else self._rest
 
     def read(self) -> bytes:
         return self._body or b"".join(map(self.piece, range(len(self._packed) + 1)))
@@ -54,7 +56,7 @@ class Shelved:
         lacking = [index for index, packed in enumerate(self._packed) if not packed]
         for index in lacking[:STEP_PIECES]:
             name = self._names[index]
-            packed = _pieces.get(name) or _Packed(zstd.compress(self.piece(index), 1))
+            packed = _pieces.get(name) or _Packed(lz4.compress(self.piece(index)))
             self._packed[index] = _pieces[name] = packed
         if len(lacking) > STEP_PIECES:
             asyncio.get_running_loop().call_later(PAUSE_SECONDS, self.pack)
@@ -83,7 +85,7 @@ class ShelvedLoan:
 
 
 def _make_room() -> None:
-    while sum(_plain.values()) > PLAIN_BYTES:
-        oldest = next(iter(_plain))
-        del _plain[oldest]
-        asyncio.get_running_loop().call_later(PAUSE_SECONDS, oldest.pack)
+    while sum(_latest_sizes) > PLAIN_BYTES:
+        _latest_sizes.popleft()
+        if oldest := _latest.popleft()():
+            asyncio.get_running_loop().call_later(PAUSE_SECONDS, oldest.pack)
