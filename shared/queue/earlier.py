@@ -36,7 +36,8 @@ class EarlierCalls(Generic[Value]):
             unused = len(set(earlier.pieces).difference(ticket.pieces))
             if unused <= max(SHIFTING_PIECES, len(earlier.pieces) // 2):
                 self._recent.drop(earlier)
-        self._recent.add(Earlier(ticket.pieces, value), [(ticket.tenant, digest) for digest in ticket.pieces], size)
+        names = [(ticket.tenant, digest) for digest in ticket.pieces]
+        self._recent.add(ticket.tenant, Earlier(ticket.pieces, value), names, size)
 
     def forget(self, ticket: Ticket) -> None:
         if (earlier := self.find(ticket)) and earlier.pieces is ticket.pieces:

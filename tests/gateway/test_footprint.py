@@ -17,6 +17,7 @@ from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
+from workers.pipeline.edits.compress import source
 from workers.pipeline.history import parse
 from workers.pipeline.history.chain import History
 from workers.serving import offload
@@ -193,6 +194,32 @@ async def test_conversations_of_a_few_huge_turns_count_for_their_text():
 
     assert (await histories.read(ENVELOPE, bodies[-1])).turns[-1] is turns[-1]
     assert (await histories.read(ENVELOPE, bodies[0])).turns[-1] is not turns[0]
+
+
+async def test_a_tenant_that_fills_the_room_for_digests_takes_none_from_another():
+    histories, body = Histories(memory_mb=1), encoded(long_talk().body())
+    turn = (await histories.read(ENVELOPE, body)).turns[-1]
+    for number in range(30):
+        await histories.read(Envelope("id", "greedy", "messages"), encoded(long_talk(f"{number} ").body()))
+
+    assert (await histories.read(ENVELOPE, body)).turns[-1] is turn
+
+
+async def test_a_long_result_that_later_ones_repeat_parts_of_is_indexed_once(bench, monkeypatch):
+    bench.worker('[compression]\nlevel = "dedupe"')
+    lines = [f"{number:4}\t{words(number, 8)}" for number in range(1, 400)]
+    talk = Talk().use_tool("\n".join(lines))
+    await bench.send(talk)
+    indexed = []
+    for name in ("spans", "line_keys"):
+        index = getattr(source, name)
+        monkeypatch.setattr(source, name, lambda given, index=index: indexed.append(len(str(given))) or index(given))
+
+    for start in (10, 100, 200):
+        await bench.send(talk.use_tool("\n".join(lines[start : start + 20])))
+
+    assert str(bench.anthropic.calls[-1].body).count("[same as lines ") == 3
+    assert sum(size > len("".join(lines)) for size in indexed) == 1
 
 
 async def test_large_results_are_parsed_and_compressed_off_the_event_loop_in_steps(bench, monkeypatch):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from kedge.simulator import Model, Reply, ToolCall
@@ -135,6 +137,19 @@ async def test_no_ping_is_sent(bench, config, headers):
     await talk_with_gaps(bench, SLOW, lambda talk: talk.marked(MARKER | {"ttl": "1h"}), headers=headers)
 
     assert not any(call.ping for call in bench.anthropic.calls)
+
+
+async def test_a_tenant_that_fills_the_room_for_pings_takes_none_from_another(bench):
+    bench.worker(KEEP_WARM + "keep_warm_memory_mb = 0.2")
+    hourly = partial(Talk.marked, marker=MARKER | {"ttl": "1h"})
+    modest = await talk_with_gaps(bench, SLOW, hourly)
+    for _ in range(30):
+        await bench.send(hourly(Talk().use_tool("ok")), tenant="greedy")
+    cached = [call for call in bench.anthropic.calls if not call.ping][len(SLOW) - 1].bill.total
+
+    await talk_with_gaps(bench, SLOW[-1:], hourly, modest)
+
+    assert bench.anthropic.calls[-1].bill.read == cached
 
 
 async def test_pings_stop_when_the_conversation_moves_on_at_another_worker(bench):

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import subprocess
 import sys
+import threading
 import time
 import tomllib
 
@@ -17,9 +18,10 @@ from sqlalchemy import func, select, text
 from shared.config.usage import Usage
 from shared.redis import keys
 from shared.usage import layout, remote
+from shared.usage.fields import Selection
 from shared.usage.record import Miss, Tokens
 from shared.usage.sources import DatabaseDown
-from shared.usage.sql import engine, schema
+from shared.usage.sql import engine, read, schema
 from shared.usage.sql.database import Database
 from tests.fleet import ROOT, Fleet, lone_redis
 from tests.upgrade import dump
@@ -46,6 +48,19 @@ def test_the_migrations_make_the_schema_and_leave_a_later_one_alone(database_url
 
         connection.execute(text("UPDATE kedge_version SET version_num = '99'"))
         engine.migrate(connection)
+
+
+async def test_one_tenants_slow_questions_hold_up_no_other(sqlite_url, monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr(read, "total", lambda *_: may_end.wait(20))
+    with contextlib.closing(Database(sqlite_url)) as database:
+        greedy = [asyncio.create_task(database.total(Selection([], {"tenant": "greedy"}))) for _ in range(20)]
+        await asyncio.sleep(0)
+        try:
+            assert await database.tag_names(Selection([], {"tenant": "modest"})) == []
+        finally:
+            may_end.set()
+        assert all(await asyncio.gather(*greedy))
 
 
 async def test_a_record_that_two_writers_offer_again_and_again_counts_once(stored, database_url):

@@ -46,7 +46,7 @@ class Histories:
             self._recent.drop(earlier)
         bare = history.request.without_loan()
         digests = _Digests(Parsed(bare, parsed.ends, parsed.separators), history.sent_as(bare))
-        self._recent.add(digests, names, max(_size(history), len(body) // BODY_SHARE))
+        self._recent.add(envelope.tenant, digests, names, max(_size(history), len(body) // BODY_SHARE))
         return history
 
     def _parse(

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from cachetools import LRUCache
 from redis.exceptions import RedisError
 
 from shared import wire
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
+from shared.recent import Recent
 from shared.usage.record import OutcomeKind
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.lifetimes import RENEW_AT
@@ -28,8 +28,9 @@ from workers.transports.failure import Failure
 MEMORY_PER_BYTE = 2  # A request is held with its digests.
 
 
-@dataclass
+@dataclass(eq=False)
 class _Held:
+    name: tuple[str, str]  # The tenant and the conversation.
     ping: Ping
     text: ShelvedLoan
     trail: Trail
@@ -61,7 +62,7 @@ class KeepWarm:
         self._prefixes = conversations.prefixes
         self._clock = clock
         room = config.cache.keep_warm_memory_mb * 2**20
-        self._held: LRUCache[tuple[str, str], _Held] = LRUCache(room, getsizeof=lambda held: held.size)
+        self._held: Recent[_Held] = Recent(room, largest_share=1)
         self._pinging: set[asyncio.Task[None]] = set()
 
     def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
@@ -70,11 +71,11 @@ class KeepWarm:
         warmth = trail.warmth.get(plan.target.id)
         size = body_bytes * MEMORY_PER_BYTE
         is_warm = warmth and warmth.used_at == trail.at
-        if self._is_on and warmth and is_warm and size <= self._held.maxsize and may_ping(plan):
+        if last := self._held.find([name]):
+            self._held.drop(last)
+        if self._is_on and warmth and is_warm and may_ping(plan):
             ping = Ping.after(call, plan, trail)
-            self._held[name] = _Held(ping, ShelvedLoan(call), trail, size, warmth.ttl, warmth.used_at)
-        else:
-            self._held.pop(name, None)
+            self._keep(_Held(name, ping, ShelvedLoan(call), trail, size, warmth.ttl, warmth.used_at))
 
     async def run(self) -> None:
         while True:
@@ -82,18 +83,22 @@ class KeepWarm:
             self.renew_due()
 
     def next_due(self) -> float | None:
-        return min((held.due for held in self._held.values()), default=None)
+        return min((held.due for held in self._held), default=None)
 
     def renew_due(self) -> set[asyncio.Task[None]]:
         """Start the pings that are due, and give all that are running."""
         now = self._clock()
-        for name in [name for name, held in self._held.items() if held.due <= now]:
-            task = asyncio.create_task(self._renew(name, self._held.pop(name)))
+        for held in [held for held in self._held if held.due <= now]:
+            self._held.drop(held)
+            task = asyncio.create_task(self._renew(held))
             self._pinging.add(task)
             task.add_done_callback(self._pinging.discard)
         return self._pinging
 
-    async def _renew(self, name: tuple[str, str], held: _Held) -> None:
+    def _keep(self, held: _Held) -> None:
+        self._held.add(held.ping.call.envelope.tenant, held, [held.name], held.size)
+
+    async def _renew(self, held: _Held) -> None:
         envelope = held.ping.call.envelope
         with contextlib.suppress(RedisError, Refusal):
             if not await self._trails.is_idle(envelope.tenant, held.trail, envelope.request_id):
@@ -105,7 +110,8 @@ class KeepWarm:
                 is_renewed = began < held.used_at + held.ttl and await self._ping(held, began)
             if is_renewed:
                 self._trails.renew(envelope.tenant, held.trail, (began, self._clock()))
-                self._held.setdefault(name, replace(held, used_at=began, pings=held.pings + 1))
+                if not self._held.find([held.name]):  # No call has come meanwhile.
+                    self._keep(replace(held, used_at=began, pings=held.pings + 1))
 
     async def _pays(self, held: _Held) -> bool:
         ping = held.ping

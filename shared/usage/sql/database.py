@@ -1,12 +1,14 @@
 """The database as the event loop sees it: each use is one transaction, on a thread, with a time limit."""
 
 import asyncio
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
@@ -35,6 +37,7 @@ class Database:
         self._snapshots = engine.snapshots(self._engine)
         self._writer = ThreadPoolExecutor(1)
         self._readers = ThreadPoolExecutor(READERS)
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()  # By tenant.
         self._migrating = threading.Lock()
         self._is_migrated = False
 
@@ -48,26 +51,26 @@ class Database:
         return await self._write(lambda connection: write.forget_a_day(connection, calls.first, totals.first))
 
     async def table(self, selection: Selection, groups: list[str], limit: int) -> dict[str, Totals]:
-        return await self._read(partial(read.table, selection=selection, groups=groups, limit=limit))
+        return await self._read(selection, partial(read.table, groups=groups, limit=limit))
 
     async def total(self, selection: Selection) -> Totals:
-        return await self._read(partial(read.total, selection=selection))
+        return await self._read(selection, read.total)
 
     async def requests_by_day(self, selection: Selection, *, is_needed: bool = False) -> dict[date, int]:
         seconds = engine.STATEMENT_SECONDS if is_needed else QUICK_SECONDS
-        return await self._read(partial(read.requests_by_day, selection=selection), seconds)
+        return await self._read(selection, read.requests_by_day, seconds)
 
     async def latest_calls(self, selection: Selection, limit: int, offset: int) -> list[StoredAttempt]:
-        return await self._read(partial(read.latest_calls, selection=selection, limit=limit, offset=offset))
+        return await self._read(selection, partial(read.latest_calls, limit=limit, offset=offset))
 
     async def dearest_misses(self, selection: Selection, limit: int) -> list[StoredAttempt]:
-        return await self._read(partial(read.dearest_misses, selection=selection, limit=limit), QUICK_SECONDS)
+        return await self._read(selection, partial(read.dearest_misses, limit=limit), QUICK_SECONDS)
 
     async def findings(self, selection: Selection, whom: Sequence[str]) -> list[Finding]:
-        return await self._read(partial(read.findings, selection=selection, whom=whom))
+        return await self._read(selection, partial(read.findings, whom=whom))
 
     async def tag_names(self, selection: Selection) -> list[str]:
-        return await self._read(partial(read.tag_names, selection=selection), QUICK_SECONDS)
+        return await self._read(selection, read.tag_names, QUICK_SECONDS)
 
     def close(self) -> None:
         for threads in (self._writer, self._readers):
@@ -75,19 +78,23 @@ class Database:
         self._engine.dispose()
 
     async def _write(self, work: Callable[[Connection], T]) -> T:
-        return await self._run(self._writer, self._engine, work, engine.STATEMENT_SECONDS)
+        async with _within(engine.STATEMENT_SECONDS):
+            return await asyncio.wrap_future(self._writer.submit(self._transact, self._engine, work))
 
-    async def _read(self, work: Callable[[Connection], T], seconds: float = engine.STATEMENT_SECONDS) -> T:
-        return await self._run(self._readers, self._snapshots, work, seconds)
-
-    async def _run(self, threads: ThreadPoolExecutor, on: Engine, work: Callable[[Connection], T], seconds: float) -> T:
-        try:
-            async with asyncio.timeout(seconds):
-                return await asyncio.wrap_future(threads.submit(self._transact, on, work))
-        except TimeoutError:
-            raise DatabaseDown(f"no answer in {seconds:g} s") from None
-        except (SQLAlchemyError, OSError) as fault:
-            raise DatabaseDown(str(fault).partition("\n")[0][:300]) from None
+    async def _read(
+        self,
+        selection: Selection,
+        query: Callable[[Connection, Selection], T],
+        seconds: float = engine.STATEMENT_SECONDS,
+    ) -> T:
+        """A tenant leaves one reader to the others. A query that nobody waits for any more counts until it ends."""
+        turns = self._turns.setdefault(selection.scope, asyncio.Semaphore(READERS - 1))
+        loop = asyncio.get_running_loop()
+        async with _within(seconds):
+            await turns.acquire()
+            running = self._readers.submit(self._transact, self._snapshots, lambda on: query(on, selection))
+            running.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(turns.release))
+            return await asyncio.wrap_future(running)
 
     def _transact(self, on: Engine, work: Callable[[Connection], T]) -> T:
         with self._migrating:
@@ -97,3 +104,14 @@ class Database:
                 self._is_migrated = True
         with on.begin() as connection:
             return work(connection)
+
+
+@contextlib.asynccontextmanager
+async def _within(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise DatabaseDown(f"no answer in {seconds:g} s") from None
+    except (SQLAlchemyError, OSError) as fault:
+        raise DatabaseDown(str(fault).partition("\n")[0][:300]) from None
