@@ -1,10 +1,12 @@
 """The edge process."""
 
+import asyncio
+
 from aiohttp import web
 
 from edge import batches, dashboard
 from edge.admin import Admin
-from edge.calls import Calls
+from edge.calls import LOG_AFTER_SECONDS, Calls
 from edge.dispatch import Dispatcher
 from edge.fleet_metrics import FleetMetrics
 from edge.survey import Survey
@@ -37,6 +39,7 @@ async def serve(process: Process) -> None:
     dashboard.add_routes(app)
     async with role.background(dispatcher.watch()), role.listening(app, process):
         await process.stopping.wait()
+    await asyncio.sleep(2 * LOG_AFTER_SECONDS)  # For the last calls' lines.
 
 
 async def _hello(_: web.Request) -> web.Response:

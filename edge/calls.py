@@ -1,5 +1,6 @@
 """The model routes. The body stays opaque here: the worker parses it, once."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ _LOCAL_HEADERS = (
     *("host", "connection", "keep-alive", "upgrade", "transfer-encoding", "trailer", "expect", "cookie", "origin"),
     *("content-", "accept-encoding", "proxy-", "forwarded", "x-forwarded-", "x-real-ip", "sec-"),
 )
+LOG_AFTER_SECONDS = 0.001  # A client on this machine may need the edge's core to read its reply.
 log = structlog.get_logger()
 
 
@@ -116,7 +118,8 @@ class Calls:
             REQUESTS.labels(envelope.tenant, envelope.dialect.name, status).inc()
             span.end(_span_facts(request, envelope, status), error=str(status) if status >= 500 else None)
             took = round(time.monotonic() - began, 3)
-            log.info("request", request_id=envelope.request_id, tenant=envelope.tenant, status=status, seconds=took)
+            facts = {"request_id": envelope.request_id, "tenant": envelope.tenant, "status": status, "seconds": took}
+            asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, partial(log.info, "request", **facts))
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""
