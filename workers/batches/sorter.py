@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 
 import structlog
 from redis.exceptions import RedisError
@@ -9,7 +10,7 @@ from redis.exceptions import RedisError
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY, Item
 from shared.dialects.errors import Refusal
-from workers.batches.run import BatchRun, Result
+from workers.batches.run import BatchRun, Result, patiently
 from workers.batches.shipments import Lane, Shipments
 from workers.pipeline.call import Call
 from workers.pipeline.planning.fan_out import shared_prefixes
@@ -147,7 +148,7 @@ class ItemSorter:
         if self._runtime.budgets.of(run.envelope) and not await run.state.has("holds", item.number):
             worst = await worst_case(plan)
             hold = await self._runtime.budgets.hold(run.envelope, plan.target, worst, seconds=DAY + GRACE_SECONDS)
-            await run.state.put("holds", item.number, hold)
+            await patiently(partial(run.state.put, "holds", item.number, hold))
 
     async def _flush(self) -> None:
         self._bytes = 0
