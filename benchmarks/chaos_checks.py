@@ -53,6 +53,7 @@ class Evidence:
 
     def violations(self):
         ended = [(name, result) for name, result, _ in self.tried if result]
+        erred = {each.name for each in self.served if each.fault == "error event"}
         return {
             "no prefix was rewritten, but once after lost writes": [n for n, may in self._rewrites() if not may],
             "no call hung": [name for name, result, _ in self.tried if not result],
@@ -64,6 +65,7 @@ class Evidence:
             "every 503 had Retry-After": [
                 n for n, got in ended if got.status == 503 and "retry-after" not in got.headers
             ],
+            "every 500 was the provider's": [name for name, got in ended if got.status == 500 and name not in erred],
             "the provider rejected nothing": self.rejections,
             "nothing crashed": [
                 line for line in self.logs.splitlines() if '"exception"' in line or "Traceback" in line

@@ -67,6 +67,11 @@ SOUND = {
         ("no usage was counted twice", {"counted": [*ROWS, ROW | {"at": 1}, ROW | {"at": 2}], "summed": 5}),
         ("no usage was counted twice", {"summed": 2}),
         ("every 503 had Retry-After", {"tried": [tried("", ERROR, 503)]}),
+        ("every 500 was the provider's", {"tried": [tried("", ERROR, 500)]}),
+        (
+            None,
+            {"tried": [tried("", ERROR, 500)], "served": [served(FIRST, [b"a"], "error event"), *SOUND["served"][1:]]},
+        ),
         ("the provider rejected nothing", {"rejections": ["Too many markers."]}),
         ("nothing crashed", {"logs": '{"event": "call failed", "exception": "KeyError"}'}),
         ("the fleet recovered", {"stuck": ["the worker ended"]}),
