@@ -1,11 +1,13 @@
 """A cache of bounded size, which tenants share, and in which a value has many names."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar, cast
 
 Value = TypeVar("Value", bound=Hashable)
+
+STALE_SECONDS = 300
 
 
 def one_copy(value: Value) -> Value:
@@ -22,16 +24,21 @@ class _Place(NamedTuple):
     tenant: str
     names: Sequence[Hashable]
     size: int
+    added_at: float
 
 
 class Recent(Generic[Value]):
-    """A name leads to the newest value that has it. When the room is full, the tenant with most loses its oldest."""
+    """A name leads to the newest value that has it.
 
-    def __init__(self, room: float, largest_share: float = 1 / 3) -> None:
-        """A value over `largest_share` of the room would push out too many others, and is not kept."""
+    When the room is full, stale values go first, and then the oldest of the tenant that holds most.
+    """
+
+    def __init__(self, room: float, clock: Callable[[], float] = lambda: 0, largest_share: float = 1 / 3) -> None:
+        """With no clock, nothing goes stale."""
+        self.largest = room * largest_share  # A larger value would push out too many others, and is not kept.
         self._room = room
-        self._largest = room * largest_share
-        self._places: dict[Value, _Place] = {}
+        self._clock = clock
+        self._places: OrderedDict[Value, _Place] = OrderedDict()
         self._named: dict[Hashable, Value] = {}
         self._used = 0
         self._used_by: dict[str, int] = defaultdict(int)
@@ -45,16 +52,15 @@ class Recent(Generic[Value]):
         return next(filter(None, map(self._named.get, names)), None)
 
     def add(self, tenant: str, value: Value, names: Sequence[Hashable], size: int) -> None:
-        if not names or size > self._largest:
+        if not names or size > self.largest:
             return
-        self._places[value] = _Place(tenant, names, size)
+        self._places[value] = _Place(tenant, names, size, self._clock())
         self._named.update(dict.fromkeys(names, value))
         self._used += size
         self._used_by[tenant] += size
         self._oldest_first[tenant][value] = None
         while self._used > self._room:
-            greediest = max(self._used_by, key=self._used_by.__getitem__)
-            self.drop(next(iter(self._oldest_first[greediest])))
+            self.drop(self._least_wanted())
 
     def drop(self, value: Value) -> None:
         if not (place := self._places.pop(value, None)):
@@ -65,3 +71,10 @@ class Recent(Generic[Value]):
         for name in place.names:
             if self._named.get(name) is value:
                 del self._named[name]
+
+    def _least_wanted(self) -> Value:
+        oldest, place = next(iter(self._places.items()))
+        if self._clock() - place.added_at > STALE_SECONDS:
+            return oldest
+        greediest = max(self._used_by, key=self._used_by.__getitem__)
+        return next(iter(self._oldest_first[greediest]))

@@ -1,5 +1,6 @@
 """Finds the last call of a conversation by the pieces that its body has in common with the next."""
 
+import time
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -25,7 +26,7 @@ class Earlier(Generic[Value]):
 
 class EarlierCalls(Generic[Value]):
     def __init__(self, room: float) -> None:
-        self._recent: Recent[Earlier[Value]] = Recent(room)
+        self._recent: Recent[Earlier[Value]] = Recent(room, time.monotonic)
 
     def find(self, ticket: Ticket) -> Earlier[Value] | None:
         return self._recent.find((ticket.tenant, digest) for digest in reversed(ticket.pieces))

@@ -1,5 +1,6 @@
 """Reads a request's history, with the help of the digests that its conversation's last call left on this worker."""
 
+import time
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -31,7 +32,7 @@ class _Digests:
 
 class Histories:
     def __init__(self, memory_mb: float) -> None:
-        self._recent: Recent[_Digests] = Recent(memory_mb * 2**20)
+        self._recent: Recent[_Digests] = Recent(memory_mb * 2**20, time.monotonic)
         self._heads: WeakValueDictionary[tuple[str, str, bytes], Part] = WeakValueDictionary()
 
     async def read(self, envelope: Envelope, body: bytes) -> History:

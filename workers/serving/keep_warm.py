@@ -62,7 +62,7 @@ class KeepWarm:
         self._prefixes = conversations.prefixes
         self._clock = clock
         room = config.cache.keep_warm_memory_mb * 2**20
-        self._held: Recent[_Held] = Recent(room, largest_share=1)
+        self._held: Recent[_Held] = Recent(room, largest_share=1)  # Its values fall due, and so need no clock.
         self._pinging: set[asyncio.Task[None]] = set()
 
     def hold(self, call: Call, plan: Plan, trail: Trail, body_bytes: int) -> None:
@@ -73,7 +73,7 @@ class KeepWarm:
         is_warm = warmth and warmth.used_at == trail.at
         if last := self._held.find([name]):
             self._held.drop(last)
-        if self._is_on and warmth and is_warm and may_ping(plan):
+        if self._is_on and warmth and is_warm and size <= self._held.largest and may_ping(plan):
             ping = Ping.after(call, plan, trail)
             self._keep(_Held(name, ping, ShelvedLoan(call), trail, size, warmth.ttl, warmth.used_at))
 
