@@ -67,7 +67,7 @@ def loads(data: bytes | str) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    """A float that is not finite, which `loads` never gives, becomes null."""
+    """For plain JSON types only. A float that is not finite, which `loads` never gives, becomes null."""
     try:
         return bytes(memoryview(_quick_encode(value)))  # What it gives can take twice its length.
     except UnicodeEncodeError:  # UTF-8 has no lone surrogates. Python's escape for one is also JSON's.

@@ -104,6 +104,7 @@ class Player:
         body = {key: value for key, value in call.body().items() if key not in ("stream", "stream_options")}
         envelope = Envelope(name, DEFAULT_TENANT, call.dialect)
         sink = Collected()
+        # A file can hold NaN, which `wire` would write as null.
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         raw = text.encode(errors="backslashreplace")
         if len(raw) > MAX_BODY_BYTES:

@@ -1,5 +1,6 @@
 """Reads that start at once and are awaited later, so that several share a round trip without a task for each."""
 
+import asyncio
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -10,6 +11,8 @@ Result = TypeVar("Result")
 
 
 class Values(Generic[Result]):
+    _answer: asyncio.Future[Any] | None = None
+
     def __init__(
         self, store: Store, labels: Mapping[str, Label], read: Callable[[list[tuple[Label, bytes]]], Result]
     ) -> None:

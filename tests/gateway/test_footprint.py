@@ -13,6 +13,7 @@ from kedge.simulator import Reply, ToolCall
 from shared import wire
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope, piece_digests
+from shared.recent import STALE_SECONDS, Recent
 from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
@@ -203,6 +204,36 @@ async def test_a_tenant_that_fills_the_room_for_digests_takes_none_from_another(
         await histories.read(Envelope("id", "greedy", "messages"), encoded(long_talk(f"{number} ").body()))
 
     assert (await histories.read(ENVELOPE, body)).turns[-1] is turn
+
+
+def test_a_tenant_that_has_left_keeps_no_share_of_the_room():
+    now = 0
+    recent = Recent(10, clock=lambda: now)
+    for name in "abcdefghij":
+        recent.add("gone", name, [name], 1)
+
+    now += STALE_SECONDS + 1
+    for name in "ABCDEFGHI":
+        recent.add("here", name, [name], 1)
+
+    assert "".join(recent) == "jABCDEFGHI"
+
+
+async def test_a_result_of_many_short_passages_leaves_less_than_its_text(bench):
+    bench.worker('[compression]\nlevel = "dedupe"')
+    shared = "\n".join(words(number, 12) for number in range(6))
+    text = "".join(f"{3 * n}:a\n{3 * n + 1}:b\n--\n" for n in range(3000)) + shared
+    talk = Talk().use_tool(text, name="Read")
+    await bench.send(talk)
+    tracemalloc.start()
+
+    await bench.send(talk.use_tool(shared, name="Read"))
+
+    ours = [tracemalloc.Filter(True, name, all_frames=True) for name in ("*/compress/*", "<string>")]
+    held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
+    tracemalloc.stop()
+    assert "[same as lines " in str(bench.anthropic.calls[-1].body)
+    assert held < len(text)
 
 
 async def test_a_long_result_that_later_ones_repeat_parts_of_is_indexed_once(bench, monkeypatch):

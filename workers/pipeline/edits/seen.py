@@ -15,6 +15,7 @@ from workers.pipeline.history.blocks import Block
 from workers.pipeline.history.chain import History
 
 LISTED_NEEDS = 12
+SIZE_PER_KEPT_SPAN = 4000
 # What is asked of every source.
 _FACTS = ("kind", "call_id", "tool", "is_scripted", "size", "label", "marks", "noted_marks")
 
@@ -30,6 +31,7 @@ class Recalled:
     kind: str
     tool: str
     is_scripted: bool
+    size: int
     label: str
 
     texts = _reread("texts")
@@ -51,9 +53,11 @@ class Recalled:
 
     @property
     def spans(self) -> Sequence[Span]:
-        """Only a source that a later result has lines of is asked for these."""
-        self._spans = self._spans or self.opened().spans
-        return self._spans
+        """Only a source that a later result has lines of is asked for these. Many would outweigh its text."""
+        spans = self._spans or self.opened().spans
+        if len(spans) <= self.size // SIZE_PER_KEPT_SPAN:
+            self._spans = spans
+        return spans
 
     def learn(self, source: Source) -> None:
         for name in _FACTS:

@@ -1,13 +1,12 @@
 """How a line is recognised: by its key, and where the text is not at hand, by its mark."""
 
-import sys
 from collections.abc import Iterable
+from sys import maxunicode
 from zlib import crc32
 
 MIN_KEY = 8  # A shorter line is too common to start a match.
 NO_MARK = "\0"  # That of a line with no key.
 _MARGIN = " \t+-0123456789→:|"
-_CHARACTERS = sys.maxunicode + 1
 
 
 def line_key(line: str) -> str:
@@ -23,4 +22,4 @@ def line_keys(texts: Iterable[str]) -> list[str]:
 
 def marks(keys: Iterable[str]) -> str:
     """A hash of each key as one character, since a string is small and quick to search. Two keys may share a mark."""
-    return "".join([chr(crc32(key.encode("utf-8", "replace")) % _CHARACTERS) if key else NO_MARK for key in keys])
+    return "".join([chr(1 + crc32(key.encode(errors="replace")) % maxunicode) if key else NO_MARK for key in keys])

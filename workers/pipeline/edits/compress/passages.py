@@ -22,7 +22,7 @@ class Passage:
 
 
 class Span(NamedTuple):
-    """A passage without its text, which is small enough to keep between calls."""
+    """Where a passage lies, without its text."""
 
     start: int  # Among the lines of all its source's texts.
     stop: int
