@@ -24,6 +24,8 @@ from shared.server.memory import keep_lean
 from shared.server.reload import Reloader
 from shared.telemetry import logs, tracing
 
+CANCEL_AGAIN_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -90,8 +92,9 @@ async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(loop) for loop in loops]
         yield
-        for task in tasks:
-            task.cancel()
+        # On Python 3.11, redis-py loses a cancellation that comes just as a write ends.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=CANCEL_AGAIN_SECONDS)
 
 
 class _Site(web.TCPSite):

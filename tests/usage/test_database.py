@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import inspect
 import socket
 import subprocess
 import sys
 import threading
 import time
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -17,6 +19,7 @@ from sqlalchemy import func, select, text
 
 from shared.config.usage import Usage
 from shared.redis import keys
+from shared.server.role import background
 from shared.usage import layout, remote
 from shared.usage.fields import Selection
 from shared.usage.record import Miss, Tokens
@@ -244,3 +247,15 @@ async def test_a_frozen_aggregator_leaves_the_answer_to_redis(site, monkeypatch)
         await frozen.subscribe(keys.QUESTIONS)
 
         assert await site.requests() == {"with-tools": 1}
+
+
+@pytest.mark.real_redis
+async def test_answering_stops_at_whatever_moment_it_is_told_to(site, monkeypatch):
+    monkeypatch.setattr("shared.server.role.CANCEL_AGAIN_SECONDS", 0.05)
+    for turns in range(30):
+        serving = remote.serve(SimpleNamespace(redis=site.redis), site.settings)
+        async with asyncio.timeout(10), background(serving):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+        assert inspect.getcoroutinestate(serving) == inspect.CORO_CLOSED
