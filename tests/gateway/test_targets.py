@@ -112,7 +112,7 @@ async def test_a_pool_shares_conversations_and_keeps_each_on_its_key(bench):
 
 async def test_new_conversations_go_where_the_rate_limit_has_room(bench):
     bench.worker(POOL)
-    left = {"one": "10", "two": "9000000"}
+    left = {"one": "1000", "two": "9000000"}
     bench.anthropic.respond = lambda call: Reply("Done.", headers={"x-ratelimit-remaining-tokens": left[call.account]})
 
     homes = [told(await bench.send(Talk(model="agent", tag=f"t{number}")))[0] for number in range(30)]
