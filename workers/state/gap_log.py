@@ -39,7 +39,7 @@ class GapLog:
         seconds = self._clock() - trail.at
         self._store.tell("EVAL", _END, 2, running, self._ended(tenant), trail.end, f"{trail.ending} {bucket(seconds)}")
         if seconds > 10 * self._fresh_seconds:
-            self._known.pop(tenant, None)  # Long gaps are rare, and a cold write is about to go by this one.
+            self._learn(tenant, trail, seconds)
 
     async def of(self, tenant: str) -> Gaps:
         now = self._clock()
@@ -50,6 +50,13 @@ class GapLog:
         gaps = await self._load(tenant, now)
         self._known[tenant] = now, gaps
         return gaps
+
+    def _learn(self, tenant: str, trail: Trail, seconds: float) -> None:
+        """A cold write is about to go by this gap. To read the log again would cost more with each conversation."""
+        if known := self._known.pop(tenant, None):
+            read_at, gaps = known
+            if waits := gaps[trail.ending].with_return(read_at - trail.at, seconds):
+                self._known[tenant] = read_at, {**gaps, trail.ending: waits}
 
     async def _load(self, tenant: str, now: float) -> Gaps:
         ask = self._store.ask
