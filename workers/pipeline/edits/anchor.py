@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shared import wire
 from shared.config.savings import Level
@@ -25,23 +27,21 @@ Entry = bytes
 UNEDITED = b""
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     level: Level
     skip_tools: Collection[str] = ()
     read_tools: Collection[str] = ()
 
 
-@dataclass
-class Known:
+class Known(Struct):
     """What the ledger holds for a history's results, by block index.
 
     Where a chain breaks, a result with no entry goes as it did the first time, so that only exceptions are written.
     """
 
-    entries: dict[int, Entry] = field(default_factory=dict)  # For this very prefix.
-    first: Mapping[int, Entry] = field(default_factory=dict)  # For the same call and result, after another prefix.
-    latest: Mapping[int, Entry] = field(default_factory=dict)  # Likewise, but the last edit.
+    entries: dict[int, Entry] = {}  # For this very prefix.
+    first: Mapping[int, Entry] = {}  # For the same call and result, after another prefix.
+    latest: Mapping[int, Entry] = {}  # Likewise, but the last edit.
     sent: int = 0  # This many blocks have been sent before, since the last of them has an entry.
 
     def covers(self, history: History) -> bool:
@@ -125,7 +125,7 @@ def _compressed(seen: Seen, block: Block, policy: Policy, shrink: Callable[..., 
     source = seen.unedited(block)
     if source.tool in policy.skip_tools:
         return UNEDITED
-    if not (shrunk := shrink(source, seen.sources, policy.level, policy.read_tools)):
+    if not (shrunk := shrink(source, seen.earlier, policy.level, policy.read_tools)):
         return UNEDITED
     saved = sum(map(tokens, source.texts)) - sum(map(tokens, shrunk.texts))
     return wire.dumps({"texts": shrunk.texts, "needs": seen.name_needs(set(shrunk.needs)), "saved": round(saved)})

@@ -2,17 +2,19 @@
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
+from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from shared import wire
 from shared.recent import one_copy
+from workers.pipeline.edits.compress import Earlier
 from workers.pipeline.edits.compress.passages import Span
 from workers.pipeline.edits.compress.source import Source, is_error, is_scripted
 from workers.pipeline.edits.texts import texts_of
 from workers.pipeline.history.blocks import Block
-from workers.pipeline.history.chain import History
+from workers.pipeline.history.chain import History, common_start
 
 LISTED_NEEDS = 12
 SIZE_PER_KEPT_SPAN = 4000
@@ -42,7 +44,7 @@ class Recalled:
 
     def __init__(self, block: Block, call: "Recalled | None", entry: bytes) -> None:
         self.block = block
-        self.call = call
+        self.call = call  # The last before it with the same id.
         self.entry = entry
         self._spans: Sequence[Span] = ()
 
@@ -83,11 +85,14 @@ class _Unlearned(Recalled):
         return fact
 
 
-class _Kept(NamedTuple):
+class _Kept(Struct, frozen=True):
     blocks: list[Block]
     entries: Mapping[int, bytes]
-    sources: list[Recalled]
+    earlier: Earlier
     calls: dict[str, Recalled]
+
+
+_NOTHING_KEPT = _Kept([], {}, Earlier(), {})
 
 
 class Seen:
@@ -100,28 +105,24 @@ class Seen:
         self._learns = learns
         self._names: list[str] = []
         self._newest: dict[Block, Source] = {}  # The last result that was opened for the compressor.
-        nothing = _Kept([], {}, [], {})
-        last: _Kept = history.memo.get(Seen, nothing)
-        self._earlier = last.sources
-        if history.blocks[: len(last.blocks)] != last.blocks or not last.entries.items() <= entries.items():
-            last = nothing
-        self._sources = list(last.sources)
-        self._calls = dict(last.calls)
-        self._blocks = len(last.blocks)
-
-    @property
-    def sources(self) -> Sequence[Source]:
-        return cast(Sequence[Source], self._sources)
+        last: _Kept = history.memo.get(Seen, _NOTHING_KEPT)
+        self._learned = cast(list[Recalled], last.earlier.sources)
+        # A client that moves its markers changes the last few blocks on every call.
+        self._blocks = common_start(last.blocks, history.blocks) if last.entries.items() <= entries.items() else 0
+        kept = len(self._learned) - sum([block.kind != "content" for block in last.blocks[self._blocks :]])
+        self.earlier = last.earlier.first(kept)
+        self._sources = cast(list[Recalled], self.earlier.sources)
+        self._calls = _calls_before(self._learned[kept:], last.calls)
 
     def up_to(self, end: int) -> "Seen":
         """Take in more blocks, with the facts that the conversation's last call had learned of them."""
-        earlier = iter(self._earlier[len(self._sources) :])
+        learned = iter(self._learned[len(self._sources) :])
         for index, block in enumerate(self._history.blocks[self._blocks : end], self._blocks):
             if block.kind == "content":
                 continue
-            call = self._calls.get(block.call_id) if block.kind == "result" else None
+            call = self._calls.get(block.call_id)
             entry = self._entries.get(index, b"")
-            source = next(earlier, None)
+            source = next(learned, None)
             if source is None or source.block is not block or source.call is not call or source.entry != entry:
                 source = self._recall(block, call, entry)
             if block.kind == "call":
@@ -133,7 +134,7 @@ class Seen:
     def keep(self, end: int) -> None:
         """For the next step or call. Every result before `end` must have its entry."""
         self.up_to(end)
-        self._history.memo[Seen] = _Kept(self._history.blocks[:end], self._entries, self._sources, self._calls)
+        self._history.memo[Seen] = _Kept(self._history.blocks[:end], self._entries, self.earlier, self._calls)
 
     def unedited(self, result: Block) -> Source:
         source = _result(result, self._calls.get(result.call_id), b"")
@@ -174,6 +175,17 @@ class Seen:
         later = self._sources[self._sources.index(first) :]
         names = "".join([source.name for source in later if _likeness(source) == likeness])
         return f"{first.name}:{xxh3_64_hexdigest(names.encode())}"
+
+
+def _calls_before(undone: list[Recalled], calls: dict[str, Recalled]) -> dict[str, Recalled]:
+    """By id, as they were before these last sources."""
+    calls = dict(calls)
+    for source in reversed(undone):
+        if source.call:
+            calls[source.block.call_id] = source.call
+        else:
+            calls.pop(source.block.call_id, None)
+    return calls
 
 
 def _likeness(source: Recalled) -> tuple[str, str, str]:

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import compress, count
 from operator import is_not
 from typing import Any
@@ -84,7 +84,7 @@ class History:
         self.turn_prints = b""  # Each turn's `print`.
         self.memo: dict[Hashable, Any] = dict(earlier.memo) if earlier else {}  # A stage checks that its own applies.
         if earlier and earlier._basis == self._basis:
-            self._copy(earlier, _common(earlier.request.turns, request.turns))
+            self._copy(earlier, common_start(earlier.request.turns, request.turns))
         else:
             self._add_blocks(system)
         kept = len(self.turns)
@@ -197,8 +197,8 @@ class History:
             self.blocks.append(block)
 
 
-def _common(these: tuple[Part, ...], those: tuple[Part, ...]) -> int:
-    """How many of the same parts both begin with."""
+def common_start(these: Sequence[object], those: Sequence[object]) -> int:
+    """How many of the same objects both begin with."""
     return next(compress(count(), map(is_not, these, those)), min(len(these), len(those)))
 
 

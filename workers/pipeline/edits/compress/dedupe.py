@@ -1,8 +1,9 @@
 """Replace lines that the model has already seen with a note of where."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from .earlier import Earlier
 from .marks import line_key
 from .notes import TABLE, excerpt, pays
 from .passages import Passage, spans
@@ -22,18 +23,18 @@ class Match(NamedTuple):
     lead: str  # What each new line has in front: a diff's sign, or more indentation.
 
 
-def dedupe(result: Source, earlier: Sequence[Source], within: bool) -> tuple[tuple[str, ...], tuple[Source, ...]]:
+def dedupe(result: Source, earlier: Earlier, within: bool) -> tuple[tuple[str, ...], tuple[Source, ...]]:
     """The texts with notes, and the sources that those need. With `within`, a text's own lines count as seen."""
     texts = result.texts
-    own, earlier = _up_to_call(result.call_id, earlier)
-    sources = related(result, earlier)
+    own, parallel = _call_of(result, earlier.sources)
+    sources = related(result, earlier, unseen=parallel)
     if not sources and not within:
         return texts, ()
     trails: dict[Source, list[Source]] = {}
 
     def name(source: Source) -> str:
         if source not in trails:
-            trails[source] = _trail(source, own, earlier)
+            trails[source] = _trail(source, earlier.sources, uncounted={own, *parallel})
         return _name(trails[source], own)
 
     writers = [Writer(text, sources, name, within) for text in texts]
@@ -120,18 +121,22 @@ class Writer:
         return True
 
 
-def _up_to_call(call_id: str, earlier: Sequence[Source]) -> tuple[Source | None, Sequence[Source]]:
-    """This result's call, and the history without the parallel calls after it, which are not "previous"."""
-    for i in reversed(range(len(earlier))):
-        if earlier[i].kind == "input" and earlier[i].call_id == call_id:
-            return earlier[i], [*earlier[: i + 1], *(s for s in earlier[i + 1 :] if s.kind == "result")]
-    return None, earlier
+def _call_of(result: Source, earlier: Sequence[Source]) -> tuple[Source | None, list[Source]]:
+    """Its call, and the parallel calls after that, which are not "previous"."""
+    parallel: list[Source] = []
+    for source in reversed(earlier):
+        if source.kind == "input":
+            if source.call_id == result.call_id:
+                return source, parallel
+            parallel.append(source)
+    return None, []
 
 
-def _trail(source: Source, own: Source | None, earlier: Sequence[Source]) -> list[Source]:
+def _trail(source: Source, earlier: Sequence[Source], uncounted: Collection[Source | None]) -> list[Source]:
     """A source and the later ones of the same name, which a reader counts back through to reach it."""
-    later = (s for s in earlier[earlier.index(source) + 1 :] if s.kind == source.kind and s is not own)
-    return [source, *(s for s in later if s.tool == source.tool and s.label == source.label)]
+    later = earlier[earlier.index(source) + 1 :]
+    alike = [s for s in later if s.label == source.label and s.kind == source.kind and s.tool == source.tool]
+    return [source, *(s for s in alike if not s.is_scripted and s not in uncounted)]
 
 
 def _name(trail: list[Source], own: Source | None) -> str:

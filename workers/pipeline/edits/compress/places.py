@@ -1,13 +1,12 @@
 """Finds the earlier sources that have a result's lines, and where in them those are."""
 
 from bisect import bisect
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Collection, Iterable
 
+from .earlier import Earlier
 from .marks import MIN_KEY, NO_MARK, line_key
 from .passages import Passage
-from .source import MAX_HISTORY, Source
+from .source import Source
 
 MAX_SOURCES = 16
 MIN_SHARED = 50  # Characters in the keys that a source shares. For fewer, a note almost never pays.
@@ -21,13 +20,15 @@ def add_places(places: Places, passage: Passage, start: int) -> None:
             places.setdefault(key, []).append((passage, index))
 
 
-def related(result: Source, earlier: Sequence[Source]) -> dict[Source, Places]:
+def related(result: Source, earlier: Earlier, unseen: Collection[Source]) -> dict[Source, Places]:
     """The sources that seem to have the most of its lines, of equals the newest, if each adds one."""
     lengths = dict(zip(result.marks, map(len, result.keys), strict=True))
     lengths.pop(NO_MARK, None)
     if sum(lengths.values()) < MIN_SHARED:
         return {}
-    shared = _holders(lengths, _searchable(earlier))
+    shared = earlier.holders(lengths)
+    for source in unseen:
+        shared.pop(source, None)
     lacking = set(lengths)
     chosen = []
     for source in sorted(shared, key=lambda source: -len(shared[source])):
@@ -35,32 +36,6 @@ def related(result: Source, earlier: Sequence[Source]) -> dict[Source, Places]:
             lacking -= shared[source]
             chosen.append(source)
     return {source: _places(source, shared[source]) for source in chosen[:MAX_SOURCES]}
-
-
-def _searchable(earlier: Sequence[Source]) -> list[Source]:
-    """Newest first."""
-    budget = MAX_HISTORY
-    sources = []
-    for source in reversed(earlier):
-        if source.tool and source.size <= budget:
-            budget -= source.size
-            sources.append(source)
-    return sources
-
-
-def _holders(wanted: Iterable[str], sources: list[Source]) -> dict[Source, set[str]]:
-    """Which of these marks each source has, in the sources' order."""
-    each = [source.marks for source in sources]
-    ends = list(accumulate(map(len, each)))
-    joined = "".join(each)
-    found = defaultdict(set)
-    for mark in wanted:
-        at = joined.find(mark)
-        while at >= 0:
-            number = bisect(ends, at)
-            found[number].add(mark)
-            at = joined.find(mark, ends[number])
-    return {sources[number]: found[number] for number in sorted(found)}
 
 
 def _places(source: Source, wanted: Iterable[str]) -> Places:
