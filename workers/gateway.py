@@ -1,9 +1,9 @@
 """One call, from its body to its reply: start reading here."""
 
-from dataclasses import replace
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 from redis.exceptions import RedisError
 
 from shared import wire

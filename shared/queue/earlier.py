@@ -1,8 +1,9 @@
 """Finds the last call of a conversation by the pieces that its body has in common with the next."""
 
 import time
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from shared.queue.protocol import Ticket
 from shared.recent import Recent
@@ -12,8 +13,7 @@ Value = TypeVar("Value")
 SHIFTING_PIECES = 4  # Some clients put their tools after the turns, where each new turn moves them.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Earlier(Generic[Value]):
+class Earlier(Struct, Generic[Value], frozen=True, eq=False):
     pieces: list[bytes]
     value: Value
 

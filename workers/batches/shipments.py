@@ -2,11 +2,11 @@
 
 import secrets
 import time
-from dataclasses import replace
 from functools import partial
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from shared import wire
 from shared.batches.records import Item

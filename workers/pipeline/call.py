@@ -1,7 +1,8 @@
 """A call, with all that the worker loaded for it: what the stages after the anchor work from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from shared.queue.protocol import Envelope
 from workers.pipeline.cache.gaps import Gaps
@@ -17,8 +18,7 @@ from workers.pipeline.target import USUAL_RATIOS, Room, Target
 SHARED_HEAD_TOKENS = 1024
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """What Redis knew when a call began."""
 
     trail: Trail | None  # Of the call before this one.
@@ -26,15 +26,14 @@ class Snapshot:
     heads: frozenset[str]  # Targets on which another conversation has warmed the tools and system prompt.
     cooling: frozenset[str]  # The lanes of targets that have just failed.
     keeps_warm: bool = False  # The config allows pings.
-    outlook: Outlook = field(default_factory=Outlook)  # How much of the prompt is likely to be sent again.
+    outlook: Outlook = Outlook()  # How much of the prompt is likely to be sent again.
     tools: Mapping[str, bytes] | None = None  # For a call that has dropped its tools: those, by credential.
-    lessons: Mapping[str, Lesson] = field(default_factory=dict)  # By target.
+    lessons: Mapping[str, Lesson] = {}  # By target.
     origin: Origin | None = None  # Of the reply that this request names.
-    rooms: Mapping[str, Room] = field(default_factory=dict)  # Of a pool's targets.
+    rooms: Mapping[str, Room] = {}  # Of a pool's targets.
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     envelope: Envelope
     now: float
     history: History  # As the client sent it, but for the order of its tools and any mending.

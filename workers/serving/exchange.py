@@ -1,8 +1,10 @@
 """One request to one provider: send it, pass the reply on, and say how it ended."""
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from msgspec import Struct
+from msgspec.structs import replace
 from redis.exceptions import RedisError
 
 from shared import sse, wire
@@ -34,8 +36,7 @@ class NoTextReply(Exception):
     """A call with restored tools was answered with no text. The client has seen nothing of that."""
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     call: Call
     plan: Plan
     reason: str  # Why this target.

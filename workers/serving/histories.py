@@ -1,10 +1,10 @@
 """Reads a request's history, with the help of the digests that its conversation's last call left on this worker."""
 
 import time
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import xxhash
+from msgspec import Struct
 
 from shared.queue.protocol import Envelope
 from shared.recent import Recent
@@ -24,8 +24,7 @@ BYTES_PER_BLOCK = 700
 BODY_SHARE = 2  # Edited and translated turns are kept as text, so this part of a body counts if that is more.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Digests:
+class _Digests(Struct, frozen=True, eq=False):
     parsed: Parsed
     history: History
 

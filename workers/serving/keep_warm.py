@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+from msgspec.structs import replace
 from redis.exceptions import RedisError
 
 from shared import wire
@@ -28,8 +29,7 @@ from workers.transports.failure import Failure
 MEMORY_PER_BYTE = 2  # A request is held with its digests.
 
 
-@dataclass(eq=False)
-class _Held:
+class _Held(Struct, eq=False):
     name: tuple[str, str]  # The tenant and the conversation.
     ping: Ping
     text: ShelvedLoan

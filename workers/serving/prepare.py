@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from prometheus_client import Counter
 
 from shared.config.savings import Level

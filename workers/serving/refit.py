@@ -1,7 +1,6 @@
 """After a target's refusal, a request that it may take instead."""
 
-from dataclasses import replace
-
+from msgspec.structs import replace
 from prometheus_client import Counter
 
 from workers.pipeline.call import Call

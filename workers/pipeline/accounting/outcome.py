@@ -1,9 +1,10 @@
 """How one attempt ended: a call's, a ping's or a batch item's."""
 
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from propcache.api import cached_property
 
 from shared.usage.record import OutcomeKind, Tokens
 from workers.pipeline.cache.trail import Ending
@@ -14,8 +15,7 @@ from workers.pipeline.reply.usage import added
 from workers.pipeline.rewrite import KeptReasoning
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Struct, frozen=True, kw_only=True, dict=True):
     call: Call
     plan: Plan
     reader: ReplyReader
@@ -77,7 +77,7 @@ class Outcome:
         if not self.reader.has_final_usage:
             output = max(output, self.reader.seen_output_tokens)
         if reported.prompt:
-            return msgspec.structs.replace(reported, output=output)
+            return replace(reported, output=output)
         warmth = self.call.warmth(self.plan.target, self.plan.source.toolset)
         prompt = self.call.tokens + self.document_tokens
         read = min(warmth.tokens, prompt) if warmth else 0

@@ -1,8 +1,9 @@
 """Decides where a request's cache markers go, and with which lifetime."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, takewhile
+
+from msgspec import Struct
 
 from shared.config.providers import MarkerStyle
 from shared.dialects import MESSAGES
@@ -17,8 +18,7 @@ LOOKBACK = 20  # Positions that a marker searches for an earlier write, its own 
 ESTIMATE_SLACK = 1.5  # A marker below the minimum wastes a slot, but a missing one costs money.
 
 
-@dataclass(frozen=True)
-class MarkerSpec:
+class MarkerSpec(Struct, frozen=True):
     style: MarkerStyle
     minimum: int  # Tokens.
     long: bool
@@ -27,8 +27,7 @@ class MarkerSpec:
     safer: Sequence[int] = ()  # Fewer blocks, which are likelier to be sent again.
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(Struct, frozen=True):
     request: Request
     places: frozenset[int] = frozenset()  # Of every marker, the client's too.
     long: bool = False  # The last one's lifetime.

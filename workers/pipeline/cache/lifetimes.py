@@ -3,8 +3,10 @@
 Costs here are dollars for each token of the prefix as it is now.
 """
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.pipeline.cache.gaps import Gaps
 from workers.pipeline.cache.pauses import IMAGINED_CALLS, Pauses
@@ -28,8 +30,7 @@ class _Run(NamedTuple):
     saving: float  # Summed over the tenant's waits.
 
 
-@dataclass(frozen=True)
-class CostForecast:
+class CostForecast(Struct, frozen=True):
     gaps: Gaps
     rates: Rates
     short: float  # Seconds.

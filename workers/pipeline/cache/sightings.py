@@ -6,9 +6,9 @@ begins with one of them counts for that label, in the tally of the head that lef
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from shared import wire
@@ -49,14 +49,13 @@ class Tally(NamedTuple):
         return max(rate, prior) if self.sent < FAMILY_WEIGHT else rate
 
 
-@dataclass(frozen=True)
-class Sightings:
+class Sightings(Struct, frozen=True):
     head: Head = NO_HEAD
-    digests: Mapping[int, str] = field(default_factory=dict)  # By length, as in `partings`.
-    seen: Mapping[int, Seen] = field(default_factory=dict)
-    own: Mapping[str, Tally] = field(default_factory=dict)  # By label.
-    family: Mapping[str, Tally] = field(default_factory=dict)
-    kind: Mapping[str, Tally] = field(default_factory=dict)
+    digests: Mapping[int, str] = {}  # By length, as in `partings`.
+    seen: Mapping[int, Seen] = {}
+    own: Mapping[str, Tally] = {}  # By label.
+    family: Mapping[str, Tally] = {}
+    kind: Mapping[str, Tally] = {}
 
     def chance(self, label: str, prior: float, weight: float) -> float:
         """`weight` is how many calls the prior counts for against the head's own."""

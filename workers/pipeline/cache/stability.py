@@ -5,8 +5,8 @@ other calls with the same head (`sightings`).
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from workers.pipeline.cache import partings, sightings
@@ -29,11 +29,10 @@ HIGHEST_BAR = 0.6  # A long write pays only over several reads, which a habit th
 SAFER_BY = 0.1
 
 
-@dataclass(frozen=True)
-class Outlook:
-    chances: Mapping[int, float] = field(default_factory=dict)  # That a prefix is sent again, by its length.
+class Outlook(Struct, frozen=True):
+    chances: Mapping[int, float] = {}  # That a prefix is sent again, by its length.
     track: Track | None = None  # For the call's trail.
-    notes: Mapping[str, str] = field(default_factory=dict)  # To leave under the digests of its prefixes.
+    notes: Mapping[str, str] = {}  # To leave under the digests of its prefixes.
     awaited: str = ""  # To count when the conversation goes on, or has waited too long to.
 
 

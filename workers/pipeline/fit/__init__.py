@@ -5,7 +5,8 @@ Whatever needs no change stays the same object, and whatever is malformed is lef
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from workers.pipeline.fit import fields, limits, reasoning, seals, tools, turns
 from workers.pipeline.fit.lesson import Lesson
@@ -13,8 +14,7 @@ from workers.pipeline.history.request import Request
 from workers.pipeline.target import Target
 
 
-@dataclass(frozen=True)
-class Fitted:
+class Fitted(Struct, frozen=True):
     request: Request
     dropped: tuple[str, ...]  # Settings and kinds of content that are left out or overridden.
     tool_aliases: Mapping[str, str]  # From the name that the target knows to the client's.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec import Struct
 from xxhash import xxh3_128_digest as digest
 
 from shared import wire
@@ -43,8 +44,7 @@ class Block:
     call_id: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(Struct, frozen=True):
     role: str
     blocks: tuple[Block, ...]
     tools: tuple[Block, ...] = ()  # Those that it declares.

@@ -4,10 +4,10 @@ import contextlib
 import re
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, cast
 
 import xxhash
+from msgspec import Struct
 
 from shared import wire
 from shared.dialects import Dialect
@@ -25,8 +25,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
+class Parsed(Struct, frozen=True):
     request: Request
     ends: bytes  # For each turn, the digest of the list of turns up to its end.
     separators: int  # No fewer than the commas and opening brackets in the body.

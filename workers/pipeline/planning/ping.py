@@ -1,6 +1,7 @@
 """A call as it is held for its pings."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from workers.pipeline.cache.renewal import can_renew, silenced
 from workers.pipeline.cache.trail import Trail
@@ -18,8 +19,7 @@ def may_ping(plan: Plan) -> bool:
     return plan.unmarked.size(max(plan.places) + 1) >= 0.99 * plan.unmarked.tokens
 
 
-@dataclass(frozen=True)
-class Ping:
+class Ping(Struct, frozen=True):
     call: Call
     plan: Plan
     head: bytes  # The digest of the tools and system prompt,

@@ -1,7 +1,9 @@
 """The request for one target. `plan` is the list of stages that follow routing, in their order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from shared.config.providers import Provider
 from shared.dialects import CHAT, MESSAGES, RESPONSES, Dialect
@@ -20,24 +22,22 @@ from workers.pipeline.target import Target
 from workers.pipeline.translate import Ineligible, dialect_for, translate
 
 
-@dataclass(frozen=True)
-class PlanOptions:
+class PlanOptions(Struct, frozen=True):
     """What can differ between two attempts on one target."""
 
     restore_tools: bool = True
     drop_thinking: bool = False
     forces_long: bool = False  # Write at the long lifetime, whatever the gaps say.
-    kept: Mapping[int, Json] = field(default_factory=dict)  # Reasoning that the target needs back, by turn.
+    kept: Mapping[int, Json] = {}  # Reasoning that the target needs back, by turn.
     lesson: Lesson | None = None  # In place of the stored one.
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     target: Target
     request: Request
     action: str
-    query: str = field(repr=False)
-    headers: dict[str, str] = field(repr=False)  # Without the credential.
+    query: str
+    headers: dict[str, str]  # Without the credential.
     dropped: tuple[str, ...]
     options: PlanOptions  # As they turned out: `restore_tools` says whether any were.
     source: History  # The client's request, with any restored tools.
@@ -48,6 +48,10 @@ class Plan:
     prints: Fingerprints
     lesson: Lesson
     tool_aliases: Mapping[str, str]  # From the name that the target knows to the client's.
+
+    def __repr__(self) -> str:
+        """The query and the headers may hold the caller's key."""
+        return f"Plan({self.target.name})"
 
 
 def plan(call: Call, target: Target, options: PlanOptions) -> Plan:

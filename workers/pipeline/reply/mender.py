@@ -2,17 +2,16 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from shared import sse
 from shared.wire import Json
 
 
-@dataclass(frozen=True)
-class Expected:
+class Expected(Struct, frozen=True):
     """What the request says of its reply."""
 
     request_id: str = ""

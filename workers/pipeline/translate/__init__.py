@@ -6,7 +6,8 @@ A request goes through `beforehand`, in the client's dialect, and is then conver
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from shared import sse
 from shared.config.providers import Provider
@@ -50,8 +51,7 @@ _GO_ON = {"role": "user", "content": [{"type": "text", "text": "[Go on from wher
 _UNREADABLE = "The provider's reply could not be read."
 
 
-@dataclass(frozen=True)
-class Translated:
+class Translated(Struct, frozen=True):
     request: Request
     dropped: tuple[str, ...]  # Safe to put in a header.
 

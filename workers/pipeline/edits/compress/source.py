@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
+
+from msgspec import Struct
+from propcache.api import cached_property
 
 from shared import wire
 from shared.recent import one_copy
@@ -18,8 +19,7 @@ _PATH_FIELDS = ("file_path", "path", "filePath", "absolute_path", "target_file",
 _CD = re.compile(r"^cd \S+ && ")
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
+class Source(Struct, frozen=True, eq=False, dict=True):
     """Text that the model has been sent: a tool call's input, or a tool's result."""
 
     kind: Literal["input", "result"]
