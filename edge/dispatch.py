@@ -213,6 +213,7 @@ class Dispatcher:
         call.takes_offers = True
         call.offer = asyncio.get_running_loop().call_later(OFFER_SECONDS, self._queue_again, call)
         self._pubsub.send(call.worker, offer)
+        self._pubsub.hurry()
         return True
 
     def _grant(self, call: Pending) -> None:

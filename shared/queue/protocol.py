@@ -13,6 +13,7 @@ LARGE_BODY_BYTES = 2 << 20  # Bodies above this take turns, within `limits.large
 PIECE_BYTES = 32 << 10
 WINDOW_BYTES = 256 << 10  # Of one reply, sent by the worker and not yet taken by the client.
 BEAT_SECONDS = 1.0
+HANDOVER_SECONDS = 0.002  # Redis, the edge and a local client may need a worker's core to pass a reply on.
 SILENCE_SECONDS = 10.0  # After this long without a word, the other side counts as dead.
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # What decoding a ticket or note can raise.
 

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from redis.exceptions import RedisError
 
-from shared.queue.protocol import BEAT_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Reload, Scrape
+from shared.queue.protocol import BEAT_SECONDS, HANDOVER_SECONDS, UNREADABLE, AnyNote, Gone, Metrics, Reload, Scrape
 from shared.redis import keys
 from shared.redis.store import Store
 from shared.telemetry import metrics
@@ -46,6 +46,11 @@ class PubSub:
             self._flushing = self._flushing or loop.call_later(GATHER_SECONDS, self.flush)
         else:
             loop.call_soon(self.flush)
+
+    def hurry(self) -> None:
+        """Write the notes to Redis before this turn of the loop ends, since a client is waiting on them."""
+        self.flush()
+        self._store.flush()
 
     def flush(self) -> None:
         if self._flushing:
@@ -96,14 +101,17 @@ class PubSub:
             self.on_lost()
 
     def _deliver(self, note: AnyNote) -> None:
-        if isinstance(note, Scrape):
-            self.send(note.sender, Metrics(note.call, self.name, metrics.exposition()))
+        if isinstance(note, Scrape):  # It waits until every reply that has ended is metered.
+            asyncio.get_running_loop().call_later(2 * HANDOVER_SECONDS, self._send_metrics, note)
         elif isinstance(note, Reload):
             self.on_reload(note)
         elif isinstance(note, Gone):
             self.on_gone(note.sender)
         else:
             self.on_note(note)
+
+    def _send_metrics(self, note: Scrape) -> None:
+        self.send(note.sender, Metrics(note.call, self.name, metrics.exposition()))
 
     def _published(self, receiver: str, reached: asyncio.Future[int]) -> None:
         if not reached.exception() and reached.result() == 0 and receiver != self.name:

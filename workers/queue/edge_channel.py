@@ -12,7 +12,6 @@ from shared.server.role import Process
 
 class EdgeChannel:
     def __init__(self, process: Process, ticket: Ticket) -> None:
-        self._store = process.store
         self._pubsub = process.pubsub
         self.ticket = ticket
         self.heard = time.monotonic()
@@ -69,5 +68,5 @@ class EdgeChannel:
             status = 0
             headers = None
         if last:
-            self._pubsub.flush()
-            self._store.flush()  # The client need not wait while the call is metered.
+            self._pubsub.hurry()
+            await asyncio.sleep(protocol.HANDOVER_SECONDS)  # The client need not wait while the call is metered.

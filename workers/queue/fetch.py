@@ -13,6 +13,7 @@ from workers.shelf import Shelved
 from workers.sink import refuse
 
 PULL_PIECES = 32
+SHELVE_SECONDS = 0.01  # Only a later call needs the shelf, so a body goes there once its own waits for the provider.
 TRANSIT_BYTES = 3 << 20  # Redis drops a subscriber whose backlog passes 32 MB, or 8 MB for a minute.
 
 
@@ -22,6 +23,7 @@ class Fetcher:
         self._transit = Allowance(TRANSIT_BYTES)
         self._large = Allowance(int(config.limits.large_bodies_mb * 2**20))
         self._bodies: EarlierCalls[Shelved] = EarlierCalls(config.cache.history_memory_mb * 2**20)
+        self._unshelved: list[tuple[Ticket, bytes]] = []
 
     async def make_room(self, channel: EdgeChannel) -> bool:
         """A large body waits its turn, and counts until the channel lets go of it. False if it was refused."""
@@ -38,6 +40,7 @@ class Fetcher:
         return True
 
     async def fetch(self, channel: EdgeChannel, offer: Offer | None) -> tuple[Envelope, bytes]:
+        self._shelve()
         ticket = channel.ticket
         indexes = range(len(ticket.pieces) + 1)
         pieces: dict[int, bytes | memoryview] = {}
@@ -52,11 +55,18 @@ class Fetcher:
         for start in range(0, len(lacking), PULL_PIECES):
             envelope = await self._pull(channel, lacking[start : start + PULL_PIECES], pieces)
         body = b"".join([pieces[index] for index in indexes])
-        self._bodies.add(ticket, Shelved(ticket.tenant, body, ticket.pieces), len(body))
+        self._unshelved.append((ticket, body))
+        asyncio.get_running_loop().call_later(SHELVE_SECONDS, self._shelve)
         return envelope, body
 
     def forget(self, ticket: Ticket) -> None:
+        self._shelve()
         self._bodies.forget(ticket)
+
+    def _shelve(self) -> None:
+        for ticket, body in self._unshelved:
+            self._bodies.add(ticket, Shelved(ticket.tenant, body, ticket.pieces), len(body))
+        self._unshelved.clear()
 
     async def _pull(self, channel: EdgeChannel, indexes: list[int], into: dict[int, bytes | memoryview]) -> Envelope:
         ticket = channel.ticket
