@@ -40,6 +40,8 @@ class Bodies:
 
     async def _next_piece(self, request: web.Request) -> bytes:
         try:
+            if request.content.is_eof():  # All of it is here, so no timer is needed.
+                return request.content.read_nowait()
             async with asyncio.timeout(self._limits.slow_client_seconds):
                 return await request.content.readany()
         except TimeoutError:

@@ -3,24 +3,24 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Generic, TypeVar, cast
+
+from msgspec import Struct
 
 Value = TypeVar("Value", bound=Hashable)
 
 STALE_SECONDS = 300
 
 
-def one_copy(value: Value) -> Value:
-    """An equal value that was lately given, or else this one. What `sys.intern` keeps, Python 3.12 never frees."""
-    return cast(Value, _first(value))
-
-
-@lru_cache(32)
-def _first(value: Hashable) -> Hashable:
+def _same(value: Value) -> Value:
     return value
 
 
-class _Place(NamedTuple):
+one_copy = cast(Callable[[Value], Value], lru_cache(32)(_same))
+"""An equal value that was lately given, or else this one. What `sys.intern` keeps, Python 3.12 never frees."""
+
+
+class _Place(Struct, frozen=True):
     tenant: str
     names: Sequence[Hashable]
     size: int

@@ -62,7 +62,9 @@ class Reader:
         split_line_end = self._after_return and piece.startswith(b"\n")
         self._after_return = piece.endswith(b"\r")
         searched = max(0, len(self._partial) - 1)
-        self._partial += piece[split_line_end:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if b"\r" in piece or split_line_end:
+            piece = piece[split_line_end:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._partial += piece
         end = self._partial.rfind(b"\n\n", searched)
         if end < 0:
             return []

@@ -10,7 +10,7 @@ from shared import wire
 
 _NAME_FIELDS = ("name", "tool_name")
 # Where a name stands further down in a tool, a choice or a turn. Schemas and inputs are the user's.
-_HOLDERS = ("function", "custom", "tool", "tools", "allowed_tools", "tool_calls", "content", "tool_references")
+_HOLDERS = {"function", "custom", "tool", "tools", "allowed_tools", "tool_calls", "content", "tool_references"}
 _ALIAS_IN_REPLY = re.compile(rb'(?<=name":)\s*"(\w[\w-]*_[0-9a-f]{10})"')
 _HEAD = 20
 _TAIL = 31
@@ -35,7 +35,7 @@ def aliased(value: Any, taken: re.Pattern[str], found: dict[str, str]) -> Any:
         return [aliased(item, taken, found) for item in value]
     if not isinstance(value, dict) or str(value.get("type")).startswith("mcp_"):  # The provider runs those.
         return value
-    changes = {key: aliased(value[key], taken, found) for key in _HOLDERS if isinstance(value.get(key), list | dict)}
+    changes = {key: aliased(value[key], taken, found) for key in _HOLDERS.intersection(value)}
     names_a_person = value.get("role") in ("user", "assistant", "system", "developer")
     for key in _NAME_FIELDS:
         if isinstance(name := value.get(key), str) and name and not names_a_person and not taken.fullmatch(name):

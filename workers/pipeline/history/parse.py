@@ -10,7 +10,7 @@ import xxhash
 from msgspec import Struct
 
 from shared import wire
-from shared.dialects import Dialect
+from shared.dialects import DIALECTS, Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import MAX_SEPARATORS
 from workers.pipeline.history.part import Borrowed, Loan, Part
@@ -23,6 +23,7 @@ DIGEST_BYTES = 16
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _PLAIN_KEY = re.compile(r'[ \t\r\n]*"([a-z_]+)":')
+_TURNS_OPENING = {each: re.compile(rb'"%b"\s*:\s*\[' % each.history_field.encode()) for each in DIALECTS.values()}
 
 
 class Parsed(Struct, frozen=True):
@@ -33,7 +34,7 @@ class Parsed(Struct, frozen=True):
 
 def turns_start(dialect: Dialect, body: bytes) -> int:
     """The offset at which the list of turns seems to begin. A turn's place counts from here, whatever comes before."""
-    opening = re.search(rb'"%b"\s*:\s*\[' % dialect.history_field.encode(), body)
+    opening = _TURNS_OPENING[dialect].search(body)
     return opening.end() if opening else len(body)
 
 

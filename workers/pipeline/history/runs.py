@@ -8,7 +8,7 @@ from workers.pipeline.history.part import Part
 Result = TypeVar("Result")
 Rules = TypeVar("Rules", bound=Hashable)
 
-RUN_TURNS = 16
+RUN_TURNS = 32
 RESTLESS_TURNS = 3  # Clients move their markers among this many of the last turns.
 
 

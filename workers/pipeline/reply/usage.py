@@ -1,5 +1,7 @@
 """The tokens that a provider reports for a reply, in any dialect."""
 
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shared.config.providers import Provider
@@ -32,16 +34,7 @@ class Advice(NamedTuple):
 class Usage:
     def __init__(self, dialect: Dialect, provider: Provider) -> None:
         self._dialect = dialect
-        reads = _READS if dialect.input_includes_cache else ()
-        self._paths = {
-            "prompt": ("usage.input_tokens", "usage.prompt_tokens"),
-            "output": ("usage.output_tokens", "usage.completion_tokens"),
-            "total": ("usage.total_tokens",),
-            "read": (dialect.cache_read_path, *provider.cache_read_fields, *reads),
-            "write": (dialect.cache_write_path, *provider.cache_write_fields, *_WRITES),
-            "long": _LONG_WRITES,
-            "reasoning": _REASONING,
-        }
+        self._paths = _paths(dialect, provider.cache_read_fields, provider.cache_write_fields)
         self._counts: dict[str, int] = {}
         self._iterations: list[Json] = []
         self.counts_output = False  # The count that opens a Messages stream is only a placeholder.
@@ -54,7 +47,7 @@ class Usage:
         for name, count in counts.items():
             if count or name not in self._counts or (takes_zeros and name in _PROMPT_COUNTS):
                 self._counts[name] = count
-        self._iterations = objects(_at(holder, "usage.iterations")) or self._iterations
+        self._iterations = objects(_at(holder, ("usage", "iterations"))) or self._iterations
 
     @property
     def is_reported(self) -> bool:
@@ -86,11 +79,10 @@ class Usage:
 
     def _counts_in(self, holder: Json) -> dict[str, int]:
         counts: dict[str, int] = {}
-        for name, paths in self._paths.items():
-            for path in paths:
-                value = _at(holder, path)
-                if type(value) is int and 0 <= value < 2**40 and not counts.get(name):
-                    counts[name] = value
+        for name, steps in self._paths:
+            value = _at(holder, steps)
+            if type(value) is int and 0 <= value < 2**40 and not counts.get(name):
+                counts[name] = value
         return counts
 
     def _restates_prompt(self, counts: dict[str, int]) -> bool:
@@ -123,8 +115,24 @@ def added(one: Tokens, other: Tokens) -> Tokens:
     return Tokens(*(getattr(one, name) + getattr(other, name) for name in Tokens.__struct_fields__))
 
 
-def _at(value: Any, path: str) -> Any:
-    for step in path.split("."):
+@lru_cache(64)
+def _paths(dialect: Dialect, own_reads: tuple[str, ...], own_writes: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    """Each count's name, with the steps to a place where it may be."""
+    reads = _READS if dialect.input_includes_cache else ()
+    places = {
+        "prompt": ("usage.input_tokens", "usage.prompt_tokens"),
+        "output": ("usage.output_tokens", "usage.completion_tokens"),
+        "total": ("usage.total_tokens",),
+        "read": (dialect.cache_read_path, *own_reads, *reads),
+        "write": (dialect.cache_write_path, *own_writes, *_WRITES),
+        "long": _LONG_WRITES,
+        "reasoning": _REASONING,
+    }
+    return [(name, path.split(".")) for name, paths in places.items() for path in paths]
+
+
+def _at(value: Any, steps: Iterable[str]) -> Any:
+    for step in steps:
         if isinstance(value, dict):
             value = value.get(step)
         elif isinstance(value, list) and value and step in ("0", "-1"):

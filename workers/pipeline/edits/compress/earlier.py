@@ -41,11 +41,15 @@ class Earlier:
 
     def _catch_up(self) -> None:
         new = self.sources[len(self._starts) - 1 :]
-        searched = [(source.marks, source.size) if _is_searched(source) else ("", 0) for source in new]
+        searched = [(_distinct(source.marks), source.size) if _is_searched(source) else ("", 0) for source in new]
         for marks, size in searched:
             self._starts.append(self._starts[-1] + len(marks))
             self._sizes.append(self._sizes[-1] + size)
         self._marks += "".join([marks for marks, _ in searched])
+
+
+def _distinct(marks: str) -> str:
+    return "".join(set(marks))
 
 
 def _is_searched(source: Source) -> bool:
