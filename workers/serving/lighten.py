@@ -35,7 +35,7 @@ class Lightening:
     def _lighten(self) -> None:
         history = self.call.history
         given = history.request
-        shrink_all({*given.turns, *self.call.anchored.turns, *self.plan.request.turns})
+        shrink_all(given.turns + self.call.anchored.turns + self.plan.request.turns)
         if given.loan and not self.call.snapshot.keeps_warm:  # A ping sends the turns again.
             given.loan.end(sparing=history.declaring)
             if self.plan.request.dialect is given.dialect:  # A translation is as large as the body, and stays.

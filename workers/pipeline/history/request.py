@@ -50,19 +50,16 @@ class Request(Struct, frozen=True):
         return Request(self.dialect, self.fields, tuple(turns), self.loan)
 
     def encode(self) -> bytes:
-        members: list[bytes | memoryview] = []
+        pieces: list[bytes | memoryview] = []
         for name, part in self.fields.items():
-            key = wire.dumps(name)
-            members += _listed(key, self.turns) if part is TURNS else [b"%b:%b" % (key, part.raw)]
-        return b",".join(_enclosed(b"{", members, b"}"))  # One join, so that the turns are copied once.
+            pieces += (b",", wire.dumps(name), b":")
+            if part is TURNS:
+                pieces += (b"[", *self._listed(), b"]")
+            else:
+                pieces.append(part.raw)
+        return b"".join([b"{", *pieces[1:], b"}"])  # One join, so that the body is copied once.
 
-
-def _listed(key: bytes, turns: Iterable[Part]) -> list[bytes | memoryview]:
-    return _enclosed(key + b":[", views(turns), b"]")
-
-
-def _enclosed(opening: bytes, members: list[bytes | memoryview], closing: bytes) -> list[bytes | memoryview]:
-    members = members or [b""]
-    members[0] = opening + members[0]
-    members[-1] = bytes(members[-1]) + closing
-    return members
+    def _listed(self) -> list[bytes | memoryview]:
+        listed: list[bytes | memoryview] = [b","] * (2 * len(self.turns))
+        listed[::2] = views(self.turns)
+        return listed[:-1]
