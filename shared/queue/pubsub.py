@@ -101,8 +101,10 @@ class PubSub:
             self.on_lost()
 
     def _deliver(self, note: AnyNote) -> None:
-        if isinstance(note, Scrape):  # It waits until every reply that has ended is metered.
-            asyncio.get_running_loop().call_later(2 * HANDOVER_SECONDS, self._send_metrics, note)
+        if isinstance(note, Scrape):
+            # A reply that has just ended is metered after this pause and one more turn of the loop.
+            loop = asyncio.get_running_loop()
+            loop.call_later(HANDOVER_SECONDS, loop.call_soon, self._send_metrics, note)
         elif isinstance(note, Reload):
             self.on_reload(note)
         elif isinstance(note, Gone):

@@ -3,6 +3,8 @@ import random
 
 import pytest
 
+from workers.pipeline.edits.compress import earlier
+
 from .history import History, code, numbered
 
 LINES = code(20)
@@ -120,3 +122,15 @@ def test_every_line_of_a_random_history_is_rebuilt_from_what_was_sent(seed):
             assert history.decoded == texts
             notes += "".join(sent).count("[same as ")
     assert notes > 5
+
+
+@pytest.mark.parametrize(("between", "is_noted"), [(1, True), (3, False)])
+def test_a_note_reaches_back_only_through_the_newest_history(monkeypatch, between, is_noted):
+    monkeypatch.setattr(earlier, "MAX_HISTORY", 4000)
+    history = History()
+    history.read(TEXT)
+    history.read("x" * 5000, "too_large_to_count.txt")
+    for number in range(between):
+        history.read(str(number) * 1000, f"{number}.txt")
+
+    assert (history.read(TEXT) != TEXT) == is_noted

@@ -1,16 +1,19 @@
 import asyncio
 import json
+import random
 
 import pytest
 
 from kedge.simulator import Reply, ToolCall
 from shared.dialects import MESSAGES
+from shared.queue.protocol import Envelope
 from tests.gateway.conftest import CHEAP, DEAR
-from tests.gateway.talk import DIALECTS, Talk, extends, table, words
+from tests.gateway.talk import DIALECTS, MARKER, Talk, extends, table, words
 from workers.pipeline.edits.anchor import UNEDITED, Known, Policy, anchor
 from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.thinking import BETA
+from workers.serving.histories import Histories
 
 DEDUPE = '[compression]\nlevel = "dedupe"'
 FILE = "\n".join(f"{n}\t{words(n, 9)}" for n in range(1, 50))
@@ -161,6 +164,34 @@ async def test_nothing_is_sent_when_the_ledger_cannot_be_written(bench):
         await bench.store.client.config_set("maxmemory", 0)
 
     assert (answer.status, answer.headers["retry-after"], len(bench.anthropic.calls)) == (503, "1", 1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_worker_that_saw_the_earlier_calls_edits_as_one_that_did_not(seed):
+    """The client moves its markers, goes back to give a call another result, and uses its call ids again."""
+    draw, talk, histories = random.Random(seed), Talk(tag="case"), Histories(memory_mb=1)
+    lines, policy, entries, notes = FILE.split("\n"), Policy("dedupe"), {}, 0
+    for _ in range(25):
+        call = ("tool", f"call_{draw.randrange(2)}", draw.choice(talk.tools))
+        if len(talk.steps) > 4 and draw.random() < 0.3:
+            back = draw.randint(1, 3)
+            call = talk.steps[-back][:3]
+            del talk.steps[-back:]
+        start = draw.randrange(40)
+        text = "\n".join(lines[start : start + draw.randint(3, 20)])
+        talk.steps.append((*call, text))
+        body = talk.body()
+        for turn in body["messages"][2::2][-2:]:
+            turn["content"][-1]["cache_control"] = MARKER
+        history = await histories.read(Envelope("id", "default", "messages"), json.dumps(body).encode())
+        known = Known({index: entry for index, entry in entries.items() if index < history.answered})
+
+        anchored = anchor(history, known, policy)
+
+        assert anchored.entries == anchor(History(Request.of(MESSAGES, body)), known, policy).entries
+        entries = anchored.entries
+        notes += b"[same as " in entries[history.results[-1]]
+    assert notes > 5
 
 
 def test_a_result_on_which_the_compressor_fails_is_counted_and_recorded_as_unedited():

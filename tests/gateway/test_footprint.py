@@ -6,6 +6,7 @@ import json
 import sys
 import threading
 import tracemalloc
+from collections import deque
 
 import pytest
 
@@ -18,7 +19,7 @@ from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
-from workers.pipeline.edits.compress import source
+from workers.pipeline.edits.compress import earlier, source
 from workers.pipeline.history import parse
 from workers.pipeline.history.chain import History
 from workers.serving import offload
@@ -160,6 +161,8 @@ async def test_a_cancelled_call_frees_its_body_without_the_garbage_collector(ben
 async def test_bodies_that_wait_are_compressed_and_come_back_whole(monkeypatch):
     monkeypatch.setattr(shelf, "PLAIN_BYTES", 0)
     monkeypatch.setattr(shelf, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(shelf, "_latest", deque())  # Other tests' bodies would be compressed too, and counted.
+    monkeypatch.setattr(shelf, "_latest_sizes", deque())
     text = words("shelf", 2000).encode() * 40
     sizes = (10, 2**15, 2**15 + 1, 9 * 2**15, len(text))
     tracemalloc.start()
@@ -251,6 +254,20 @@ async def test_a_long_result_that_later_ones_repeat_parts_of_is_indexed_once(ben
 
     assert str(bench.anthropic.calls[-1].body).count("[same as lines ") == 3
     assert sum(size > len("".join(lines)) for size in indexed) == 1
+
+
+@pytest.mark.parametrize("form", [Talk.body, Talk.marked])
+async def test_a_search_for_seen_lines_visits_only_the_last_sources(bench, monkeypatch, form):
+    bench.worker('[compression]\nlevel = "dedupe"')
+    talk = long_talk()
+    await bench.send(form(talk))
+    visited, is_searched = [], earlier._is_searched
+    monkeypatch.setattr(earlier, "_is_searched", lambda given: visited.append(given) or is_searched(given))
+
+    await bench.send(form(talk.use_tool(words(3, 800))))
+
+    assert "[same as " in str(bench.anthropic.calls[-1].body["messages"][-1])
+    assert len(visited) == 2  # The last result, and the new call.
 
 
 async def test_large_results_are_parsed_and_compressed_off_the_event_loop_in_steps(bench, monkeypatch):

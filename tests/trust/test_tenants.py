@@ -68,6 +68,16 @@ async def test_a_tenant_sees_its_own_metrics_and_an_admin_sees_all(client, provi
     assert (await client.get("/metrics", url=fleet.workers[0].url, key=KEYS["ada"])).status == 403
 
 
+async def test_metrics_count_the_call_that_was_just_answered(client, provider):
+    counts = []
+    for _ in range(8):
+        assert await client.works(key=KEYS["ada"])
+        lines = (await client.get("/metrics", key=KEYS["ada"])).body.decode().splitlines()
+        counts.append(sum(float(line.split()[-1]) for line in lines if line.startswith("kedge_provider_attempts")))
+
+    assert counts == [counts[0] + number for number in range(8)]
+
+
 async def test_one_tenants_edits_are_not_replayed_for_another(client, provider):
     listing = json.dumps([{"id": n, "state": "ready"} for n in range(50)], indent=4)
     first = after_tool("messages", question("messages", **with_tool("messages")), "call_1", listing)
