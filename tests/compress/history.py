@@ -1,7 +1,7 @@
 """A conversation that compresses each result as a worker would, and checks it against the decoder."""
 
 from shared.config.read_tools import DEFAULT_READ_TOOLS
-from workers.pipeline.edits.compress import Earlier, Source, compress
+from workers.pipeline.edits.compress import Source, SourceIndex, compress
 
 from .decoder import decode
 
@@ -17,7 +17,7 @@ class History:
     def answer(self, call, *texts):
         """Return the texts as sent. `decoded` holds what the decoder makes of them."""
         result = Source("result", call.call_id, call.tool, call.input, texts)
-        self.shrunk = compress(result, Earlier(self.sources), self.level, DEFAULT_READ_TOOLS)
+        self.shrunk = compress(result, SourceIndex(self.sources), self.level, DEFAULT_READ_TOOLS)
         sent = self.shrunk.texts if self.shrunk else texts
         self.decoded = tuple(decode(text, call, self.sources) for text in sent)
         self.sources.append(Source("result", call.call_id, call.tool, call.input, sent, texts if self.shrunk else ()))

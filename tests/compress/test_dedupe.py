@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from workers.pipeline.edits.compress import earlier
+from workers.pipeline.edits.compress import index
 
 from .history import History, code, numbered
 
@@ -126,7 +126,7 @@ def test_every_line_of_a_random_history_is_rebuilt_from_what_was_sent(seed):
 
 @pytest.mark.parametrize(("between", "is_noted"), [(1, True), (3, False)])
 def test_a_note_reaches_back_only_through_the_newest_history(monkeypatch, between, is_noted):
-    monkeypatch.setattr(earlier, "MAX_HISTORY", 4000)
+    monkeypatch.setattr(index, "MAX_HISTORY", 4000)
     history = History()
     history.read(TEXT)
     history.read("x" * 5000, "too_large_to_count.txt")

@@ -5,7 +5,7 @@ import pytest
 from shared.config.read_tools import DEFAULT_READ_TOOLS
 from shared.dialects import CHAT, MESSAGES, RESPONSES
 from workers.pipeline.edits.anchor import Known, Policy, anchor
-from workers.pipeline.edits.compress import Earlier, Source, compress
+from workers.pipeline.edits.compress import Source, SourceIndex, compress
 from workers.pipeline.history import chain
 from workers.pipeline.history.request import Request
 
@@ -87,7 +87,7 @@ def test_whatever_may_be_a_file_stays_exact(level):
         *(("shell", {"command": command}) for command in MAY_PRINT_A_FILE),
     ]
     sources = [Source("result", "1", tool, given, (FILE,)) for tool, given in calls]
-    assert [source.input for source in sources if compress(source, Earlier(), level, DEFAULT_READ_TOOLS)] == []
+    assert [source.input for source in sources if compress(source, SourceIndex(), level, DEFAULT_READ_TOOLS)] == []
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_a_script_that_only_runs_such_a_command_is_compressed():
 
 
 def test_the_configured_read_tools_replace_the_defaults():
-    assert compress(Source("result", "1", "peek", {}, (RECORDS,)), Earlier(), "safe", ["peek"]) is None
-    assert compress(Source("result", "1", "Read", {}, (RECORDS,)), Earlier(), "safe", ["peek"]).texts == (TABLE,)
+    assert compress(Source("result", "1", "peek", {}, (RECORDS,)), SourceIndex(), "safe", ["peek"]) is None
+    assert compress(Source("result", "1", "Read", {}, (RECORDS,)), SourceIndex(), "safe", ["peek"]).texts == (TABLE,)
 
 
 def test_a_search_folds_its_paths_and_keeps_the_text_of_each_match():

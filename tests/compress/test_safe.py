@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared import wire
-from workers.pipeline.edits.compress import MAX_SIZE, Earlier, Source, compress
+from workers.pipeline.edits.compress import MAX_SIZE, Source, SourceIndex, compress
 
 from .decoder import read_json
 from .history import History, code
@@ -107,4 +107,4 @@ def test_safe_never_refers_to_another_result():
 
 @pytest.mark.parametrize("text", ["again\n" * 100_000, "\x1b[0m" + "a" * MAX_SIZE], ids=["lines", "one line"])
 def test_a_result_over_the_limit_is_left_alone(text):
-    assert compress(Source("result", "1", "Bash", {}, (text,)), Earlier(), "dedupe", []) is None
+    assert compress(Source("result", "1", "Bash", {}, (text,)), SourceIndex(), "dedupe", []) is None

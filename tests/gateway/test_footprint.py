@@ -19,7 +19,8 @@ from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
 from workers import shelf
 from workers.pipeline.edits import anchor
-from workers.pipeline.edits.compress import earlier, source
+from workers.pipeline.edits.compress import index as source_index
+from workers.pipeline.edits.compress import source
 from workers.pipeline.history import parse
 from workers.pipeline.history.chain import History
 from workers.serving import offload
@@ -261,8 +262,8 @@ async def test_a_search_for_seen_lines_visits_only_the_last_sources(bench, monke
     bench.worker('[compression]\nlevel = "dedupe"')
     talk = long_talk()
     await bench.send(form(talk))
-    visited, is_searched = [], earlier._is_searched
-    monkeypatch.setattr(earlier, "_is_searched", lambda given: visited.append(given) or is_searched(given))
+    visited, is_searched = [], source_index._is_searched
+    monkeypatch.setattr(source_index, "_is_searched", lambda given: visited.append(given) or is_searched(given))
 
     await bench.send(form(talk.use_tool(words(3, 800))))
 

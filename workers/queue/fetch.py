@@ -13,7 +13,7 @@ from workers.shelf import Shelved
 from workers.sink import refuse
 
 PULL_PIECES = 32
-SHELVE_SECONDS = 0.01  # Only a later call needs the shelf, so a body goes there once its own waits for the provider.
+SHELVE_SECONDS = 0.01  # Only a later call needs the shelf, so shelving waits this long, or until the next fetch.
 TRANSIT_BYTES = 3 << 20  # Redis drops a subscriber whose backlog passes 32 MB, or 8 MB for a minute.
 
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from shared import wire
 from shared.recent import one_copy
-from workers.pipeline.edits.compress import Earlier
+from workers.pipeline.edits.compress import SourceIndex
 from workers.pipeline.edits.compress.passages import Span
 from workers.pipeline.edits.compress.source import Source, is_error, is_scripted
 from workers.pipeline.edits.texts import texts_of
@@ -88,11 +88,11 @@ class _Unlearned(Recalled):
 class _Kept(Struct, frozen=True):
     blocks: list[Block]
     entries: Mapping[int, bytes]
-    earlier: Earlier
+    earlier: SourceIndex
     calls: dict[str, Recalled]
 
 
-_NOTHING_KEPT = _Kept([], {}, Earlier(), {})
+_NOTHING_KEPT = _Kept([], {}, SourceIndex(), {})
 
 
 class Seen:

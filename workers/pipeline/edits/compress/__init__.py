@@ -7,14 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .dedupe import dedupe
-from .earlier import Earlier
+from .index import SourceIndex
 from .latitude import Latitude, is_asked_again, latitude
 from .lines import clean_terminal, fold_paths, fold_repeats
 from .notes import NOTE, VERBATIM
 from .records import shrink_json
 from .source import Source
 
-__all__ = ["Earlier", "Shrunk", "Source", "compress"]
+__all__ = ["Shrunk", "Source", "SourceIndex", "compress"]
 
 MAX_SIZE = 250_000  # A larger result is left alone, so that it cannot hold up a worker's other calls.
 
@@ -25,7 +25,7 @@ class Shrunk(Struct, frozen=True):
 
 
 def compress(
-    result: Source, earlier: Earlier, level: Literal["safe", "dedupe"], read_tools: Collection[str]
+    result: Source, earlier: SourceIndex, level: Literal["safe", "dedupe"], read_tools: Collection[str]
 ) -> Shrunk | None:
     """Return what to send for a result, or None to send it as it came."""
     allowed = latitude(result, read_tools)

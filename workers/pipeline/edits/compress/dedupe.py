@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from .earlier import Earlier
+from .index import SourceIndex
 from .marks import line_key
 from .notes import TABLE, excerpt, pays
 from .passages import Passage, spans
@@ -23,7 +23,7 @@ class Match(NamedTuple):
     lead: str  # What each new line has in front: a diff's sign, or more indentation.
 
 
-def dedupe(result: Source, earlier: Earlier, within: bool) -> tuple[tuple[str, ...], tuple[Source, ...]]:
+def dedupe(result: Source, earlier: SourceIndex, within: bool) -> tuple[tuple[str, ...], tuple[Source, ...]]:
     """The texts with notes, and the sources that those need. With `within`, a text's own lines count as seen."""
     texts = result.texts
     own, parallel = _call_of(result, earlier.sources)

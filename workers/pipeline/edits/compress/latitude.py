@@ -20,13 +20,15 @@ _ERROR = re.compile(
     r"|(?:(?:tool|mcp|call|command|script|execution|request) )*+(?:[\w.]*(?:error|exception)|failed))\b(?!\()"
     r'|\A\s*\{\s*"(?:errors?"\s*:\s*+(?!null|false|\[\]|"")|is_?error"\s*:\s*true|(?:ok|success)"\s*:\s*false'
     r'|(?:status|type)"\s*:\s*"error")'
+    r"|^(?:exit code:?|process exited with code) -?[1-9]",
+    re.IGNORECASE | re.MULTILINE,
 )
-_EXIT = re.compile(r"\n(?:exit code:?|process exited with code) -?[1-9]")
 _REFUSED = "rejected|refused|denied|declined|cancell?ed|aborted|interrupted|skipped|not approved"
 _REFUSAL = re.compile(
     rf"\buser (?:has )?(?:(?:doesn.t|does not|didn.t|did not) (?:want|approve|allow)|chose (?:not|to skip)|{_REFUSED})"
     rf"|\b(?:{_REFUSED}) by (?:the )?user|\btool (?:call|use|execution) (?:was )?(?:{_REFUSED})"
-    r"|\bpermission to use .{0,100} denied"
+    r"|\bpermission to use .{0,100} denied",
+    re.IGNORECASE,
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _RUNNERS = {"bash", "sh", "shell", "powershell", "terminal", "command", "cmd", "exec", "stdin", "repl", "python"}
@@ -48,7 +50,8 @@ class Latitude(Enum):
 
 
 def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
-    if result.is_error or result.is_scripted or (result.texts and _says_it_failed(result.texts[0])):
+    opening = "".join(text[:OPENING] for text in result.texts[:1])
+    if result.is_error or result.is_scripted or _ERROR.search(opening) or _REFUSAL.search(opening):
         return Latitude.NONE
     tool = result.tool.rpartition("__")[2]  # MCP: mcp__server__tool.
     if not tool or tool in read_tools or result.tool in read_tools:
@@ -61,11 +64,6 @@ def latitude(result: Source, read_tools: Collection[str]) -> Latitude:
     if "pattern" in fields:
         return Latitude.MATCHES
     return Latitude.FILE if _may_open_a_file(tool, fields) else Latitude.REPORT
-
-
-def _says_it_failed(text: str) -> bool:
-    opening = text[:OPENING].lower()
-    return bool(_ERROR.match(opening) or _EXIT.search(f"\n{opening}") or _REFUSAL.search(opening))
 
 
 def _may_open_a_file(tool: str, fields: Json) -> bool:

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Collection, Iterable
 
-from .earlier import Earlier
+from .index import SourceIndex
 from .marks import MIN_KEY, NO_MARK, line_key
 from .passages import Passage
 from .source import Source
@@ -20,7 +20,7 @@ def add_places(places: Places, passage: Passage, start: int) -> None:
             places.setdefault(key, []).append((passage, index))
 
 
-def related(result: Source, earlier: Earlier, unseen: Collection[Source]) -> dict[Source, Places]:
+def related(result: Source, earlier: SourceIndex, unseen: Collection[Source]) -> dict[Source, Places]:
     """The sources that seem to have the most of its lines, of equals the newest, if each adds one."""
     lengths = dict(zip(result.marks, map(len, result.keys), strict=True))
     lengths.pop(NO_MARK, None)

@@ -8,16 +8,16 @@ from collections.abc import Iterable
 from .source import MAX_HISTORY, Source
 
 
-class Earlier:
+class SourceIndex:
     def __init__(self, sources: Iterable[Source] = ()) -> None:
         self.sources = list(sources)  # Oldest first. It may only be added to.
         self._marks = ""
         self._starts = array("q", [0])  # Of each source among the marks, and then the end of the last.
         self._sizes = array("q", [0])  # Of all that is searched before each source, and then of all.
 
-    def first(self, count: int) -> "Earlier":
+    def first(self, count: int) -> "SourceIndex":
         """A copy with only this many sources."""
-        copy = Earlier()
+        copy = SourceIndex()
         copy.sources = self.sources[:count]
         copy._starts = self._starts[: count + 1]
         copy._sizes = self._sizes[: count + 1]
