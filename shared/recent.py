@@ -12,12 +12,14 @@ Value = TypeVar("Value", bound=Hashable)
 STALE_SECONDS = 300
 
 
-def _same(value: Value) -> Value:
+def one_copy(value: Value) -> Value:
+    """An equal value that was lately given, or else this one. What `sys.intern` keeps, Python 3.12 never frees."""
+    return cast(Value, _first(value))
+
+
+@lru_cache(32)
+def _first(value: Hashable) -> Hashable:
     return value
-
-
-one_copy = cast(Callable[[Value], Value], lru_cache(32)(_same))
-"""An equal value that was lately given, or else this one. What `sys.intern` keeps, Python 3.12 never frees."""
 
 
 class _Place(Struct, frozen=True):
