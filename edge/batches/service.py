@@ -131,7 +131,7 @@ class BatchService:
 
     async def cancel(self, request: web.Request, prefix: str) -> Batch:
         batch = await self.named(request, Batch, prefix)
-        await self.store.run(_CANCEL, [batch.key(), keys.BATCH_JOBS], time.time(), batch.id)
+        await self.store.run_journaled(_CANCEL, [batch.key(), keys.BATCH_JOBS], time.time(), batch.id)
         return await self.named(request, Batch, prefix)
 
     async def download(self, request: web.Request, size: int, *sources: AsyncIterator[bytes]) -> web.StreamResponse:

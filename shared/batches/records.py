@@ -54,7 +54,7 @@ class Stored(msgspec.Struct, kw_only=True):
 
     async def delete(self, store: Store) -> None:
         names = list(map(self.key, ("record", *self.PARTS)))
-        await asyncio.gather(store.ask("UNLINK", *names), store.ask(*room.releasing(*names)))
+        await store.journal.write(("UNLINK", *names), room.releasing(*names))
 
     @classmethod
     async def find(cls, store: Store, tenant: str, name: str) -> Self | None:

@@ -35,6 +35,12 @@ class Journal:
         """Offer a write until Redis accepts it, and then keep it."""
         self._link.ask(*command).add_done_callback(partial(self._answered, command))
 
+    async def write(self, *commands: Command) -> None:
+        """Keep these once Redis has accepted them. Raises `RedisError` if it has not."""
+        await asyncio.gather(*(self._link.ask(*command) for command in commands))
+        for command in commands:
+            self.keep(*command)
+
     def keep(self, *command: Any) -> None:
         """Remember a write that Redis has accepted."""
         size = _BYTES_BESIDE_DATA + sum(len(part) for part in command if type(part) is bytes)

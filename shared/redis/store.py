@@ -67,6 +67,11 @@ class Store:
         except NoScriptError:
             return await self.ask("EVAL", script.source, len(keys), *keys, *arguments)
 
+    async def run_journaled(self, script: Script, keys: list[str], *arguments: Argument) -> Any:
+        answer = await self.run(script, keys, *arguments)
+        self.journal.keep("EVAL", script.source, len(keys), *keys, *arguments)
+        return answer
+
     async def watch(self) -> None:
         """Keep every connection on the primary. One that only reads or listens would never learn of a failover."""
         await asyncio.gather(self._leave_replicas(), self._follow_the_url())

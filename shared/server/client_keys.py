@@ -115,8 +115,7 @@ class ClientKeys:
         names = [keys.CLIENT_KEYS, keys.CLIENT_KEYS_REVISION]
         change = "revoked" if key.revoked_at else "new"
         arguments = (secrets.token_hex(8), key.id, key.model_dump_json(), change, *forgotten[:1000])
-        await self._store.run(_SAVE, names, *arguments)
-        self._store.journal.keep("EVAL", _SAVE.source, len(names), *names, *arguments)
+        await self._store.run_journaled(_SAVE, names, *arguments)
         await self.refresh()
 
     def _index(self) -> None:

@@ -140,7 +140,8 @@ class Runner:
             if time.monotonic() - began > (CROWDED_TURN_SECONDS if self._is_crowded else TURN_SECONDS):
                 run.is_out_of_time = True
             with contextlib.suppress(RedisError):
-                latest, batch.cancelled_at = await run.state.renew_turn(turn)
+                latest, cancelled_at = await run.state.renew_turn(turn)
+                batch.cancelled_at = batch.cancelled_at or cancelled_at  # A failover can lose it for a moment.
                 run.is_superseded = latest != turn
                 run.has_room = run.has_room and await self._runtime.has_room_for_results(batch.tenant)
 

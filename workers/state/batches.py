@@ -1,6 +1,5 @@
 """What a worker reads and writes of a batch while it runs it."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
@@ -99,9 +98,10 @@ class BatchState:
         await self._store.ask("HSET", self._batch.key(), "held_until", when)
 
     async def put(self, part: str, field: str | int, value: object) -> None:
+        """If a failover lost this, the provider would be paid again."""
         key = self._batch.key(part)
         packed = msgspec.msgpack.encode(value)
-        await self._write(("HSET", key, field, packed), ("EXPIREAT", key, self._batch.kept_until))
+        await self._store.journal.write(("HSET", key, field, packed), ("EXPIREAT", key, self._batch.kept_until))
 
     async def has(self, part: str, field: str | int) -> bool:
         return bool(await self._store.ask("HEXISTS", self._batch.key(part), field))
@@ -111,22 +111,15 @@ class BatchState:
         return [msgspec.msgpack.decode(packed, type=kind) for packed in stored]
 
     async def remove(self, part: str, field: str | int) -> None:
-        await self._write(("HDEL", self._batch.key(part), field))
+        await self._store.journal.write(("HDEL", self._batch.key(part), field))
 
     async def finish(self, number: int, part: str, line: bytes, cost: float, counts: Mapping[str, int]) -> Hold | None:
         """Store an item's result, unless it has one. Gives the hold that the item had on its budget."""
         names = [self._batch.key(name) for name in ("record", "done", part, "holds")]
         steps: list[Any] = [each for pair in counts.items() for each in pair]
         arguments: Command = (number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *steps)
-        hold = await self._store.run(_FINISH, names, *arguments)
-        self._store.journal.keep("EVAL", _FINISH.source, len(names), *names, *arguments)
+        hold = await self._store.run_journaled(_FINISH, names, *arguments)
         return msgspec.msgpack.decode(hold, type=Hold) if hold else None
-
-    async def _write(self, *commands: Command) -> None:
-        """If a failover lost these, the provider would be paid again."""
-        await asyncio.gather(*(self._store.ask(*command) for command in commands))
-        for command in commands:
-            self._store.journal.keep(*command)
 
 
 async def publish(store: Store, batch: Batch) -> None:
