@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Literal, TypeVar
 
@@ -10,9 +11,10 @@ from aiohttp import BodyPartReader, web
 
 from edge import rate
 from edge.batches import entries
+from edge.batches.drafts import Draft
 from edge.batches.service import BatchService, check_size, page
 from shared.batches import blobs
-from shared.batches.records import DAY, FILE, Batch, File, new_id, together
+from shared.batches.records import DAY, FILE, Batch, File, new_id
 from shared.dialects import CHAT, OPENAI_BATCHES, RESPONSES
 from shared.dialects.errors import Refusal, not_json
 from shared.server.access import CALLER
@@ -67,26 +69,26 @@ class Files:
         fields = {}
         await rate.take(service.process, tenant)
         file = File(id=new_id(FILE), tenant=tenant, created_at=now, kept_until=0, filename="", purpose="batch", size=0)
-        with service.undoing(file.key("content")):
+        with service.drafts.open(tenant, file.key("content")) as draft:
             form = await service.patiently(request.multipart())
             for _ in range(MOST_FIELDS):
                 if not isinstance(part := await service.patiently(form.next()), BodyPartReader):
                     break
                 if part.name == "file" and not file.filename:
-                    await self._store(part, file)
+                    await self._store(part, file, draft)
                 else:
                     value = b"".join([piece async for piece in service.pieces(part.read_chunk, FORM_BYTES)])
                     fields[part.name or ""] = value.decode(errors="replace")
             if not file.size:
                 raise Refusal(400, "file: a file that is not empty is required.")
             file.kept_until = int(now) + _checked(json.dumps(fields).encode(), Upload).seconds
-        await together(service.store, file.saving(FILE))
+        await service.drafts.save(draft, file.saving(FILE))
         return web.json_response(_file(file))
 
-    async def _store(self, part: BodyPartReader, file: File) -> None:
+    async def _store(self, part: BodyPartReader, file: File, draft: Draft) -> None:
         file.filename = (part.filename or "batch.jsonl")[:255].encode(errors="replace").decode()
         async for piece in self._service.pieces(partial(part.read_chunk, blobs.CHUNK_BYTES), MOST_BYTES):
-            await self._service.append(file.tenant, file.key("content"), piece)
+            await self._service.drafts.append(draft, piece)
             file.size += len(piece)
 
     async def _list(self, request: web.Request) -> web.Response:
@@ -138,7 +140,7 @@ class Batches:
         batch = await service.accept(
             request,
             dialect,
-            entries.of_lines(blobs.read(service.store, file.key("content"))),
+            entries.of_lines(self._whole(file)),
             input_file=file.id,
             metadata=json.dumps(order.metadata),
             output_seconds=order.output_expires_after.seconds if order.output_expires_after else 0,
@@ -156,6 +158,15 @@ class Batches:
 
     async def _cancel(self, request: web.Request) -> web.Response:
         return web.json_response(self._shown(await self._service.cancel(request, OPENAI_BATCHES.id_prefix)))
+
+    async def _whole(self, file: File) -> AsyncIterator[bytes]:
+        """A file that goes while it is read must not make a shorter batch."""
+        size = 0
+        async for piece in blobs.read(self._service.store, file.key("content")):
+            size += len(piece)
+            yield piece
+        if size < file.size:
+            raise Refusal(404, f"{file.id} has expired, or been deleted or lost. Upload it again.")
 
     def _shown(self, batch: Batch) -> Json:
         status = _status(batch)

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,9 +13,10 @@ from aiohttp.http import HttpProcessingError
 from redis.exceptions import RedisError
 
 from edge.batches import entries
+from edge.batches.drafts import NO_ROOM, Draft, Drafts
 from edge.calls import envelope_of
-from shared.batches import blobs, jobs, room
-from shared.batches.records import DAY, Batch, Item, Stored, new_id, together
+from shared.batches import blobs, jobs
+from shared.batches.records import DAY, Batch, Item, Stored, new_id
 from shared.dialects import Dialect
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
@@ -30,7 +30,6 @@ Kind = TypeVar("Kind", bound=Stored)
 
 CHUNK_ITEMS = 200
 UNRUN_BYTES = 200  # The result of an item that is cancelled or expires, which is stored even without room.
-NO_ROOM = "has no room left for batches. Delete files and ended batches, or raise Redis's memory or batches.storage_mb."
 VOLATILE = "Kedge runs on fakeredis, so this batch will not survive a restart."
 _NOT_SECRET = ("anthropic-version", "anthropic-beta", "x-kedge-compression", "x-kedge-restore-tools")
 _CANCEL = Script("""
@@ -47,8 +46,7 @@ class BatchService:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.store = process.store
-        self._room = room.Room(self.store)
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By tenant.
+        self.drafts = Drafts(process)
 
     async def accept(
         self, request: web.Request, dialect: Dialect, source: AsyncIterator[entries.Entry], **facts: Any
@@ -63,33 +61,23 @@ class BatchService:
         batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect_name=dialect.name, **facts)
         chunk = list[Item]()
         size = 0
-        with self.undoing(batch.key("items")):
+        with self.drafts.open(batch.tenant, batch.key("items")) as draft:
             async for item in entries.items(source, dialect):
                 if size > blobs.CHUNK_BYTES or len(chunk) == CHUNK_ITEMS:
-                    await self._append_items(batch, chunk)
+                    await self._append_items(draft, chunk)
                     chunk = []
                     size = 0
                 chunk.append(item)
                 size += len(item.text)
                 batch.total += 1
-            await self._append_items(batch, chunk)
-        await together(self.store, [*batch.saving(prefix), *jobs.queueing(batch, envelope, self.process.launch.secret)])
+            await self._append_items(draft, chunk)
+        job = jobs.queueing(batch, envelope, self.process.launch.secret)
+        await self.drafts.save(draft, [*batch.saving(prefix), *job])
         log.info("batch accepted", request_id=request[REQUEST_ID], tenant=batch.tenant, id=batch.id, items=batch.total)
         return batch
 
-    async def append(self, tenant: str, key: str, chunk: bytes, reserved: int = 0) -> None:
-        """A tenant's uploads take turns, so that many at once neither crowd Redis nor pass its limit together."""
-        async with self._turns[tenant]:
-            packed = blobs.pack(chunk)
-            size = len(packed) + reserved
-            if not await self._room.fits(tenant, size, room.UPLOAD_TIMES, self.process.config.batches.storage_mb):
-                refusal = Refusal(429, f"Tenant {tenant} {NO_ROOM}", code="storage_quota_exceeded")
-                refusal.headers["x-should-retry"] = "false"
-                raise refusal
-            await blobs.append(self.store, key, packed, size)
-
-    async def _append_items(self, batch: Batch, items: list[Item]) -> None:
-        await self.append(batch.tenant, batch.key("items"), msgspec.msgpack.encode(items), len(items) * UNRUN_BYTES)
+    async def _append_items(self, draft: Draft, items: list[Item]) -> None:
+        await self.drafts.append(draft, msgspec.msgpack.encode(items), len(items) * UNRUN_BYTES)
 
     def _envelope(self, request: web.Request, dialect: Dialect) -> Envelope:
         envelope = envelope_of(request, dialect)
@@ -101,15 +89,6 @@ class BatchService:
                 raise Refusal(400, "Kedge cannot store your provider key. Give all its processes one KEDGE_SECRET.")
             envelope.headers = {name: value for name, value in envelope.headers.items() if name in _NOT_SECRET}
         return envelope
-
-    @contextlib.contextmanager
-    def undoing(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.store.tell("UNLINK", key)
-            self.store.tell(*room.releasing(key))
-            raise
 
     async def pieces(self, read: Callable[[], Awaitable[bytes]], most_bytes: int) -> AsyncIterator[bytes]:
         size = 0

@@ -8,8 +8,9 @@ import pytest
 import redis
 
 from kedge.simulator import Reply
+from shared.batches.blobs import CHUNK_BYTES
 from shared.redis import keys
-from tests.batches.team import ask, openai_lines, requests, until
+from tests.batches.team import CHAT, ask, openai_lines, requests, until
 
 
 @pytest.mark.parametrize("model", ["fleet", "claude"])
@@ -118,6 +119,17 @@ async def test_a_batch_stored_by_a_newer_version_is_not_misread(team):
         with pytest.raises(anthropic.InternalServerError, match="newer Kedge"):
             await team.batches().retrieve(batch.id)
         client.delete(key)
+
+
+async def test_a_file_that_cannot_be_read_to_its_end_makes_no_batch(team):
+    line = openai_lines([ask("gpt", "Hi")])
+    client = team.openai()
+    file = await client.files.create(file=("in.jsonl", line + b" " * 3 * CHUNK_BYTES), purpose="batch")
+    with redis.Redis.from_url(team.fleet.redis_url) as store:
+        store.rpop(keys.batch_part("main", "content", file.id))
+
+    with pytest.raises(openai.NotFoundError, match="Upload it again"):
+        await client.batches.create(input_file_id=file.id, endpoint=CHAT, completion_window="24h")
 
 
 async def test_bad_input_is_refused_in_the_callers_dialect(team):
