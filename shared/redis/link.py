@@ -114,6 +114,9 @@ class Link(asyncio.Protocol):
                 continue
             answer = self._unanswered.popleft() if self._unanswered else None
             if isinstance(reply, exceptions.RedisError):
+                if answer is None and not self._info.done():  # AUTH or SELECT, which only a new connection repeats.
+                    self.close(reply)
+                    return
                 faults.report(reply)
                 if answer and not answer.done():
                     answer.set_exception(reply)

@@ -46,3 +46,20 @@ async def test_a_refusal_has_its_cause_inside_a_script_too(command, cause):
                 await writing
             assert cause in faults.cause_of(refused.value)
         await store.close()
+
+
+@pytest.mark.real_redis
+@pytest.mark.parametrize(("rules", "cause"), [("off +@all", "another password"), ("on +@all -select", "An ACL denies")])
+async def test_a_refused_login_fails_until_it_is_allowed(store, redis_url, rules, cause):
+    await store.ask("ACL", "SETUSER", "kedge", ">secret", "~*", *rules.split())
+    own = Store(redis_url.replace("unix://", "unix://kedge:secret@") + "?db=1")
+    try:
+        with pytest.raises(RedisError) as refused:
+            await own.ask("PING")
+        await store.ask("ACL", "SETUSER", "kedge", "on", "+@all")
+
+        assert cause in faults.cause_of(refused.value)
+        assert {b"user=kedge", b"db=1"} <= set((await own.ask("CLIENT", "INFO")).split())
+    finally:
+        await own.close()
+        await store.ask("ACL", "DELUSER", "kedge")
