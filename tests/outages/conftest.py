@@ -34,3 +34,12 @@ async def watched(url):
             yield store
     finally:
         await store.close()
+
+
+@contextlib.asynccontextmanager
+async def full(store):
+    await store.ask("CONFIG", "SET", "maxmemory", 1)
+    try:
+        yield
+    finally:
+        await store.ask("CONFIG", "SET", "maxmemory", 0)

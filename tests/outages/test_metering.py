@@ -3,12 +3,14 @@
 import asyncio
 
 import msgspec
+import pytest
 
 from kedge.simulator import Reply
 from shared.redis import keys
 from shared.server.role import background
 from shared.usage.record import Record
 from tests.gateway.talk import Talk
+from tests.outages.conftest import full
 from tests.trust.client import until
 from tests.usage.conftest import record
 from workers.spending.meter import Meter
@@ -56,3 +58,15 @@ async def test_only_the_dead_workers_attempts_are_reaped(store):
 
     assert [(each.id, each.outcome) for each in await metered(store)] == [("abandoned", "failed"), ("long", "ok")]
     assert not await store.ask("EXISTS", keys.ATTEMPTS)
+
+
+@pytest.mark.real_redis
+async def test_a_call_that_ends_while_redis_is_full_is_not_taken_for_a_dead_workers(store):
+    meter = Meter(store)
+    meter.begin(record(id="long"))
+
+    async with full(store):
+        meter.add(record(id="long"))
+        await reap(store)
+
+    assert [each.outcome for each in await metered(store)] == ["ok"]

@@ -27,10 +27,10 @@ _series = cache(Counter.labels)  # Bounded, as every label comes from the config
 log = structlog.get_logger()
 
 # KEYS: the attempts, the usage stream, and the reaper's mark. ARGV: the attempt, the stream's field, the record.
-# The aggregator counts each id once, so this may be sent again.
+# The aggregator counts each id once, so this may be sent again. A full Redis allows a script that begins by deleting.
 _END = """
-if redis.call('EXISTS', KEYS[3]) == 0 then redis.call('XADD', KEYS[2], '*', ARGV[2], ARGV[3]) end
 redis.call('HDEL', KEYS[1], ARGV[1])
+if redis.call('EXISTS', KEYS[3]) == 0 then redis.call('XADD', KEYS[2], '*', ARGV[2], ARGV[3]) end
 """
 
 
