@@ -5,17 +5,21 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from shared.batches import blobs, room
+from shared.batches.records import Stored
 from shared.dialects.errors import Refusal, unavailable
 from shared.redis.link import Command
-from shared.redis.store import Script
+from shared.redis.store import Script, patiently
 from shared.server.role import Process
 
+SAVING_SECONDS = 10
 NO_ROOM = "has no room left for batches. Delete files and ended batches, or raise Redis's memory or batches.storage_mb."
 
-# KEYS: the list of chunks. ARGV: how many it must have, and then commands, each after its number of words.
+# KEYS: the list of chunks, and the record. ARGV: how many chunks, and then commands, each after its length.
 _IF_WHOLE = Script("""
+if redis.call('EXISTS', KEYS[2]) == 1 then return 1 end
 if redis.call('LLEN', KEYS[1]) ~= tonumber(ARGV[1]) then return 0 end
 local at = 2
 while ARGV[at] do
@@ -29,7 +33,7 @@ return 1
 
 @dataclass
 class Draft:
-    tenant: str
+    record: Stored
     key: str
     chunks: int = 0
 
@@ -42,23 +46,23 @@ class Drafts:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By tenant.
 
     @contextlib.contextmanager
-    def open(self, tenant: str, key: str) -> Iterator[Draft]:
+    def open(self, record: Stored, part: str) -> Iterator[Draft]:
         """If the block fails, its chunks are removed."""
+        draft = Draft(record, record.key(part))
         try:
-            yield Draft(tenant, key)
+            yield draft
         except BaseException:
-            self._discard(key)
+            self._discard(draft)
             raise
 
     async def append(self, draft: Draft, chunk: bytes, reserved: int = 0) -> None:
         """A tenant's uploads take turns, so that many at once neither crowd Redis nor pass its limit together."""
-        async with self._turns[draft.tenant]:
+        tenant = draft.record.tenant
+        async with self._turns[tenant]:
             packed = blobs.pack(chunk)
             size = len(packed) + reserved
-            if not await self._room.fits(
-                draft.tenant, size, room.UPLOAD_TIMES, self._process.config.batches.storage_mb
-            ):
-                refusal = Refusal(429, f"Tenant {draft.tenant} {NO_ROOM}", code="storage_quota_exceeded")
+            if not await self._room.fits(tenant, size, room.UPLOAD_TIMES, self._process.config.batches.storage_mb):
+                refusal = Refusal(429, f"Tenant {tenant} {NO_ROOM}", code="storage_quota_exceeded")
                 refusal.headers["x-should-retry"] = "false"
                 raise refusal
             await blobs.append(self._store, draft.key, packed, size)
@@ -67,10 +71,17 @@ class Drafts:
     async def save(self, draft: Draft, commands: list[Command]) -> None:
         """Run all the commands or none. Call it after the block: they may have run though Redis's answer is lost."""
         words = [word for command in commands for word in (len(command), *command)]
-        if not await self._store.run(_IF_WHOLE, [draft.key], draft.chunks, *words):
-            self._discard(draft.key)
+        saving = partial(self._store.run, _IF_WHOLE, [draft.key, draft.record.key()], draft.chunks, *words)
+        try:
+            is_whole = await asyncio.wait_for(patiently(saving), SAVING_SECONDS)
+        except TimeoutError:
+            refusal = unavailable(f"Kedge lost its Redis while saving {draft.record.id}. Look for it before you retry.")
+            refusal.headers["x-should-retry"] = "false"  # A batch that was saved would run twice.
+            raise refusal from None
+        if not is_whole:
+            self._discard(draft)
             raise unavailable("Part of the upload was lost when Kedge's Redis restarted or failed over. Send it again.")
 
-    def _discard(self, key: str) -> None:
-        self._store.tell("UNLINK", key)
-        self._store.tell(*room.releasing(key))
+    def _discard(self, draft: Draft) -> None:
+        self._store.tell("UNLINK", draft.key)
+        self._store.tell(*room.releasing(draft.key))

@@ -69,7 +69,7 @@ class Files:
         fields = {}
         await rate.take(service.process, tenant)
         file = File(id=new_id(FILE), tenant=tenant, created_at=now, kept_until=0, filename="", purpose="batch", size=0)
-        with service.drafts.open(tenant, file.key("content")) as draft:
+        with service.drafts.open(file, "content") as draft:
             form = await service.patiently(request.multipart())
             for _ in range(MOST_FIELDS):
                 if not isinstance(part := await service.patiently(form.next()), BodyPartReader):

@@ -61,7 +61,7 @@ class BatchService:
         batch = Batch(id=new_id(prefix), tenant=envelope.tenant, dialect_name=dialect.name, **facts)
         chunk = list[Item]()
         size = 0
-        with self.drafts.open(batch.tenant, batch.key("items")) as draft:
+        with self.drafts.open(batch, "items") as draft:
             async for item in entries.items(source, dialect):
                 if size > blobs.CHUNK_BYTES or len(chunk) == CHUNK_ITEMS:
                     await self._append_items(draft, chunk)

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import structlog
@@ -16,11 +17,14 @@ from shared.redis import address, faults, keys
 from shared.redis.journal import Journal
 from shared.redis.link import Argument, Link
 
+Answer = TypeVar("Answer")
+
 WATCH_SECONDS = 0.5
 # How often a new connection is made, to see where the URL leads now. Sentinel lets the old primary take writes for
 # seconds after a planned failover, and those are lost.
 LOOK_SECONDS = 3
 SENTINEL_LOOK_SECONDS = 1
+RETURN_SECONDS = 2  # After a restart or failover, other processes have this long to store again what it lost.
 log = structlog.get_logger()
 
 
@@ -58,8 +62,8 @@ class Store:
 
     @property
     def is_settled(self) -> bool:
-        """False from the loss of a server until the journal has been sent to the next."""
-        return self._link.server == self._server
+        """False from the loss of a server until every process has had time to send its journal to the next."""
+        return self._link.server == self._server and time.monotonic() >= self.replaced_at + RETURN_SECONDS
 
     async def run(self, script: Script, keys: list[str], *arguments: Argument) -> Any:
         try:
@@ -95,7 +99,7 @@ class Store:
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _catch_up(self) -> None:
-        is_replaced = bool(self._server) and not self.is_settled
+        is_replaced = bool(self._server) and self._server != self._link.server
         self._server = self._link.server
         if is_replaced:
             log.info("Redis has restarted or failed over")
@@ -123,3 +127,12 @@ class Store:
             link.close()
         with contextlib.suppress(RedisError):
             await self._pool.disconnect()
+
+
+async def patiently(write: Callable[[], Awaitable[Answer]]) -> Answer:
+    """Wait for Redis to return, with a write that may be repeated and must not be given up."""
+    while True:
+        try:
+            return await write()
+        except RedisError:
+            await asyncio.sleep(0.5)

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import msgspec
-from redis.exceptions import RedisError
 
 from shared import wire
 from shared.batches.records import Batch, Item
@@ -15,11 +14,11 @@ from shared.config.tenants import ClientKey
 from shared.dialects import ANTHROPIC_BATCHES, Dialect
 from shared.dialects.errors import Refusal, error_body, error_message
 from shared.queue.protocol import Envelope
+from shared.redis.store import patiently
 from shared.usage.record import Record
 from workers.batches.runtime import BatchRuntime
 from workers.state.batches import BatchState
 
-Answer = TypeVar("Answer")
 Kind = Literal["succeeded", "errored", "canceled", "expired"]
 
 _UNRUN = {"canceled": ("batch_cancelled", "was cancelled"), "expired": ("batch_expired", "expired")}
@@ -46,15 +45,6 @@ class Result(NamedTuple):
     @classmethod
     def error(cls, dialect: Dialect, status: int, message: str) -> "Result":
         return cls("errored", status, error_body(dialect, status, message))
-
-
-async def patiently(write: Callable[[], Awaitable[Answer]]) -> Answer:
-    """Wait for Redis to return, in order to store what has been paid for."""
-    while True:
-        try:
-            return await write()
-        except RedisError:
-            await asyncio.sleep(0.5)
 
 
 class BatchRun:

@@ -31,7 +31,6 @@ from workers.state.batches import BatchState, BatchTurn
 POLL_SECONDS = 0.5
 EAGER_POLLS = 20
 EAGER_POLL_SECONDS = 0.05  # After a job starts, when its next turn or another batch is likely.
-RETURN_SECONDS = 2  # After a restart or failover, other workers have this long to store again what it lost.
 FIRST_REPLY_SECONDS = 120  # How long items wait for the first of their prefix. Unstreamed, its reply begins late.
 TURN_SECONDS = 600
 CROWDED_TURN_SECONDS = 20
@@ -76,7 +75,7 @@ class Runner:
         for name in [name for name, task in running.items() if task.done()]:
             running.pop(name).exception()  # Redis failed arq's bookkeeping. The job is still queued.
         free = await self._queue.unclaimed(besides=running)
-        if not self._store.is_settled or time.monotonic() < self._store.replaced_at + RETURN_SECONDS:
+        if not self._store.is_settled:
             return
         taken = self._queue.take(free, running)
         self._is_crowded = any(free.values())

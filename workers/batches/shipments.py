@@ -12,9 +12,10 @@ from shared import wire
 from shared.batches.records import Item
 from shared.dialects import ANTHROPIC_BATCHES, DIALECTS, MESSAGES, OPENAI_BATCHES, Dialect, DialectName
 from shared.dialects.errors import Refusal, error_message
+from shared.redis.store import patiently
 from shared.wire import MALFORMED
 from workers.batches.provider_api import Anthropic, OpenAI, ProviderBatchApi
-from workers.batches.run import BatchRun, Result, patiently
+from workers.batches.run import BatchRun, Result
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Request

@@ -10,7 +10,8 @@ from redis.exceptions import RedisError
 from shared.batches.jobs import GRACE_SECONDS
 from shared.batches.records import DAY, Item
 from shared.dialects.errors import Refusal
-from workers.batches.run import BatchRun, Result, patiently
+from shared.redis.store import patiently
+from workers.batches.run import BatchRun, Result
 from workers.batches.shipments import Lane, Shipments
 from workers.pipeline.call import Call
 from workers.pipeline.planning.fan_out import shared_prefixes
