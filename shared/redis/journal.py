@@ -6,12 +6,13 @@ Each must do no harm when it is sent again. They are kept in this process's memo
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 from shared.redis.link import Command, Link
 
-KEPT_SECONDS = 120  # Well within the time for which the aggregator knows a repeated record.
+KEPT_SECONDS = 480  # An outage counts too. It is within the time for which a repeated record or charge is known.
 MOST_KEPT_BYTES = 16 << 20
 MOST_UNSENT = 100_000
 AT_ONCE = 2500
@@ -30,6 +31,7 @@ class Journal:
         self._unsent: deque[Command] = deque(maxlen=MOST_UNSENT)
         self._accepted: deque[_Write] = deque()
         self._accepted_bytes = 0
+        self._unrestored: list[_Write] = []  # Accepted by the last server, and refused by this one.
 
     def send(self, *command: Any) -> None:
         """Offer a write until Redis accepts it, and then keep it."""
@@ -49,14 +51,24 @@ class Journal:
         self._forget_old()
 
     def resend(self) -> None:
+        self._restore(self._unrestored)
         for _ in range(min(len(self._unsent), AT_ONCE)):
             self.send(*self._unsent.popleft())
 
     def replay(self) -> None:
         """Another server has taken over, which may lack the last writes."""
-        self._forget_old()
-        for write in self._accepted:
-            self._link.tell(*write.command)
+        self._restore(self._accepted)
+
+    def _restore(self, writes: Iterable[_Write]) -> None:
+        self._unrestored = []
+        since = time.monotonic() - KEPT_SECONDS
+        for write in writes:
+            if write.accepted_at >= since:
+                self._link.ask(*write.command).add_done_callback(partial(self._restored, write))
+
+    def _restored(self, write: _Write, answer: asyncio.Future[Any]) -> None:
+        if answer.exception():
+            self._unrestored.append(write)
 
     def _answered(self, command: Command, answer: asyncio.Future[Any]) -> None:
         if answer.exception():

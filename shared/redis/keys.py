@@ -72,7 +72,7 @@ OWN_COOLDOWN = TenantKey("cooldown")  # A target whose rate limit this tenant ha
 
 
 def settled(hold: str) -> str:
-    """A call that has lately been charged to its budgets."""
+    """A hold on budgets that has lately been released, and its call charged."""
     return f"{PREFIX}settled:{hold}"
 
 

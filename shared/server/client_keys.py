@@ -5,7 +5,6 @@ Every process has a copy and polls for changes, so a call with a known key asks 
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -21,14 +20,15 @@ from shared.redis.store import Script, Store
 POLL_SECONDS = 0.5
 MOST_KEYS = 10_000  # That were made while running and have not ended.
 
-# ARGV: a new revision, the key's id, the key, 'new' or 'revoked', and the ids of keys to forget.
-# It is sent again after a failover, when a new key must not replace its own revocation.
+# ARGV: the key's id, the key, 'new' or 'revoked', and the ids of keys to forget.
+# It is sent again after a failover, when a new key must not replace its own revocation, and the revision must
+# not go back to one that a process has already read.
 # A full Redis allows a script that begins by deleting, so a key can still be revoked.
 _SAVE = Script("""
-local before = redis.call('HGET', KEYS[1], ARGV[2])
-redis.call('HDEL', KEYS[1], ARGV[2], unpack(ARGV, 5))
-redis.call('HSET', KEYS[1], ARGV[2], ARGV[4] == 'new' and before or ARGV[3])
-redis.call('SET', KEYS[2], ARGV[1])
+local before = redis.call('HGET', KEYS[1], ARGV[1])
+redis.call('HDEL', KEYS[1], ARGV[1], unpack(ARGV, 4))
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[3] == 'new' and before or ARGV[2])
+redis.call('SET', KEYS[2], table.concat(redis.call('TIME'), '.'))
 """)
 
 
@@ -114,8 +114,7 @@ class ClientKeys:
         forgotten = [old.id for old in self._stored.values() if old.ends_at and old.ends_at < long_ago]
         names = [keys.CLIENT_KEYS, keys.CLIENT_KEYS_REVISION]
         change = "revoked" if key.revoked_at else "new"
-        arguments = (secrets.token_hex(8), key.id, key.model_dump_json(), change, *forgotten[:1000])
-        await self._store.run_journaled(_SAVE, names, *arguments)
+        await self._store.run_journaled(_SAVE, names, key.id, key.model_dump_json(), change, *forgotten[:1000])
         await self.refresh()
 
     def _index(self) -> None:

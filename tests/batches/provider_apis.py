@@ -35,6 +35,9 @@ class BatchAPIs:
         self.refusals: deque[Reply] = deque()  # Errors for the next batches that are created.
         self.queue_room = 50_000  # An OpenAI batch of more requests overflows the queue.
         self.mute = False  # A batch is created, but its sender is never told.
+        self.asked = asyncio.Event()  # For a batch's state.
+        self.answering = asyncio.Event()  # Such a question waits for this.
+        self.answering.set()
         self.results_before_cut: int | None = None  # The next download breaks off after this many.
         self._simulator, self._files = simulator, dict[str, bytes]()
         for path in ("/v1/messages/batches", "/v1/batches"):
@@ -78,6 +81,8 @@ class BatchAPIs:
         return web.json_response({"data": [_shown(batch) for batch in reversed(own)], "has_more": False})
 
     async def _get(self, request: web.Request) -> web.Response:
+        self.asked.set()
+        await self.answering.wait()
         if not (batch := self.batches.get(request.match_info["id"])):
             raise web.HTTPNotFound
         if batch.answers is None and (batch.cancelled or batch.overflowed or _invalid(batch.requests)):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 
 import aiohttp
 import anthropic
@@ -97,3 +98,25 @@ async def test_a_cancellation_and_a_deletion_hold(redis, fleet, team):
         await files.retrieve(file.id)
     with pytest.raises(anthropic.NotFoundError):
         await team.batches().retrieve(ended.id)
+
+
+async def test_a_turn_under_way_does_not_ship_again_what_was_lost(redis, fleet, team):
+    [worker] = fleet.workers
+    team.remote.paused = True
+    fleet.kill(worker, signal.SIGSTOP)
+    batch = await team.batches().create(requests=requests("claude", 3))
+    await asyncio.to_thread(redis.wait_for_copy)
+    redis.cut_replication()
+    team.remote.answering.clear()
+    fleet.kill(worker, signal.SIGCONT)
+    await team.remote.asked.wait()
+
+    crashed = redis.primary
+    crashing = asyncio.create_task(asyncio.to_thread(redis.crash))
+    await until(lambda: redis.primary is not crashed)
+    team.remote.answering.set()  # The turn goes on before the worker has sent its lost writes again.
+    await crashing
+    team.remote.paused = False
+
+    assert (await team.ended(batch))[0].request_counts.succeeded == 3
+    assert len(team.remote.batches) == 1

@@ -49,10 +49,20 @@ local accounts = {{unpack(KEYS, 2)}}
 for _, account in ipairs(accounts) do
   if redis.call('HDEL', account, ARGV[1]) == 1 then redis.call('HINCRBY', account, 'held', ARGV[2]) end
 end
-if ARGV[3] == '0' or not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 900) then return end
+if not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 900) or ARGV[3] == '0' then return end
 for _, account in ipairs(accounts) do
   redis.call('HINCRBY', account, 'spent', ARGV[3])
   redis.call('EXPIRE', account, {ACCOUNT_SECONDS}, 'NX')
+end
+"""
+# KEYS as for settling, and ARGV as for holding. It takes a lost hold again, since its request is on its way.
+_RESTORE = f"""
+if redis.call('EXISTS', KEYS[1]) == 1 then return end
+for _, account in ipairs({{unpack(KEYS, 2)}}) do
+  if redis.call('HSETNX', account, ARGV[2], ARGV[1] .. ' ' .. redis.call('TIME')[1] + ARGV[3]) == 1 then
+    redis.call('HINCRBY', account, 'held', ARGV[1])
+    redis.call('EXPIRE', account, {ACCOUNT_SECONDS}, 'NX')
+  end
 end
 """
 
@@ -87,7 +97,7 @@ class Budgets:
     async def hold(self, envelope: Envelope, target: Target, worst: Tokens, *, seconds: float = 0) -> Hold | None:
         """None for a caller with no budget. Raises `Refusal` if the call does not fit in each that it has.
 
-        `seconds` is how long the result may take, if that is longer than a call may.
+        `seconds` is how long the result may take, if that is longer than a call may. Such a hold outlasts a failover.
         """
         if not (budgets := self.of(envelope)):
             return None
@@ -98,6 +108,8 @@ class Budgets:
         hold = Hold(accounts, math.ceil(cost * NANO), secrets.token_hex(8))
         verdict = await self._take(hold, budgets, math.ceil(max(seconds, self._config.limits.reply_seconds)))
         if not verdict:
+            if seconds:
+                self._keep(hold, math.ceil(seconds))
             return hold
         budget = budgets[abs(verdict) - 1]
         reason = f"This call could cost ${cost:.4f}, and {budget.owner}'s ${budget.usd:g} a {budget.period}"
@@ -115,6 +127,10 @@ class Budgets:
             sums = (-hold.nanodollars, round(cost_usd * NANO))
             names = (keys.settled(hold.id), *hold.accounts)
             self._store.journal.send("EVAL", _SETTLE, len(names), *names, hold.id, *sums)
+
+    def _keep(self, hold: Hold, seconds: int) -> None:
+        names = (keys.settled(hold.id), *hold.accounts)
+        self._store.journal.keep("EVAL", _RESTORE, len(names), *names, hold.nanodollars, hold.id, seconds)
 
     async def _take(self, hold: Hold, budgets: list[Budget], seconds: int) -> int:
         sizes = [round(budget.usd * NANO) for budget in budgets]

@@ -6,27 +6,29 @@ from typing import Any, NamedTuple
 
 import msgspec
 from arq.constants import in_progress_key_prefix
+from redis.exceptions import RedisError
 
 from shared.batches import blobs, room
 from shared.batches.records import FILE, Batch, File, together
 from shared.dialects import OPENAI_BATCHES
 from shared.redis import keys, presence
-from shared.redis.link import Command
+from shared.redis.link import Argument, Command
 from shared.redis.store import Script, Store
 from workers.spending.budgets import Hold
 from workers.state.batch_queue import LEASE_SECONDS
 
 # KEYS: the record, the bitmap of items that are done, a list of results, and the holds. ARGV: the item's number, its
-# result, when all that lapses, the cost, and then each counter with its step. Gives the item's hold, if it had one.
+# result, when all that lapses, the cost, and then each counter with its step. Gives the item's hold, if it had one,
+# and gives it again, since the first answer may have been lost.
 _FINISH = Script(f"""{room.ACCOUNTING}
-if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return false end
+if redis.call('EXISTS', KEYS[1]) == 0 then return false end
+local hold = redis.call('HGET', KEYS[4], ARGV[1])
+if redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return hold end
 redis.call('RPUSH', KEYS[3], ARGV[2])
 charge(KEYS[3], #ARGV[2] + 16)
 for n = 2, 3 do redis.call('EXPIREAT', KEYS[n], ARGV[3]) end
 redis.call('HINCRBYFLOAT', KEYS[1], 'cost_usd', ARGV[4])
 for n = 5, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
-local hold = redis.call('HGET', KEYS[4], ARGV[1])
-redis.call('HDEL', KEYS[4], ARGV[1])
 return hold
 """)
 # Both take the record and a turn's number. This begins the next turn, unless another worker just has.
@@ -80,7 +82,7 @@ class BatchState:
             self._store.tell("HSET", self._batch.key(), "lacks_room", 1)
 
     async def remaining(self) -> set[int]:
-        done = await self._store.ask("GET", self._batch.key("done")) or b""
+        done = await self._read("GET", self._batch.key("done")) or b""
         bits = f"{int.from_bytes(done):0{8 * len(done)}b}".ljust(self._batch.total, "0")
         return {number for number in range(self._batch.total) if bits[number] == "0"}
 
@@ -104,10 +106,10 @@ class BatchState:
         await self._store.journal.write(("HSET", key, field, packed), ("EXPIREAT", key, self._batch.kept_until))
 
     async def has(self, part: str, field: str | int) -> bool:
-        return bool(await self._store.ask("HEXISTS", self._batch.key(part), field))
+        return bool(await self._read("HEXISTS", self._batch.key(part), field))
 
     async def values(self, part: str, kind: type) -> list[Any]:
-        stored = await self._store.ask("HVALS", self._batch.key(part))
+        stored = await self._read("HVALS", self._batch.key(part))
         return [msgspec.msgpack.decode(packed, type=kind) for packed in stored]
 
     async def remove(self, part: str, field: str | int) -> None:
@@ -120,6 +122,13 @@ class BatchState:
         arguments: Command = (number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *steps)
         hold = await self._store.run_journaled(_FINISH, names, *arguments)
         return msgspec.msgpack.decode(hold, type=Hold) if hold else None
+
+    async def _read(self, *command: Argument) -> Any:
+        """An item whose result or shipment is yet to be stored again would seem unsent."""
+        answer = await self._store.ask(*command)
+        if not self._store.is_settled:
+            raise RedisError("a new Redis may still lack some writes")
+        return answer
 
 
 async def publish(store: Store, batch: Batch) -> None:
