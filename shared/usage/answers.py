@@ -1,5 +1,6 @@
 """From a question to the body of its reply, in whichever process has the sources."""
 
+import asyncio
 import hashlib
 import re
 from dataclasses import replace
@@ -32,7 +33,8 @@ async def answer(query: Query, sources: Sources, *, has_database: bool) -> Answe
         raise refusal_without_database(has_database) from None
     if query.format == "csv":
         saved_as = {"content-disposition": f'attachment; filename="{_file_name(query)}"'}
-        return Answer(export.as_csv(report.columns, report.rows).encode(), "text/csv; charset=utf-8", saved_as)
+        text = await asyncio.to_thread(export.as_csv, report.columns, report.rows)
+        return Answer(text.encode(), "text/csv; charset=utf-8", saved_as)
     about: dict[str, Any] = {
         "timezone": str(query.settings.timezone),
         "retained_from": query.kept.first,

@@ -11,6 +11,8 @@ UNKNOWN = "unknown"
 
 def printable(text: str) -> str:
     """Spell out control characters: escapes, line breaks and changes of direction."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 

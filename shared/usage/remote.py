@@ -6,6 +6,7 @@ An aggregator sends an empty message at once, so that an edge can tell a slow an
 import asyncio
 import contextlib
 import secrets
+from weakref import WeakValueDictionary
 
 import msgspec
 import structlog
@@ -26,6 +27,7 @@ ANSWER_SECONDS = 40
 RETRY_SECONDS = 0.1
 QUIET_SECONDS = 10  # A subscription that has heard nothing for this long is checked.
 
+_exports: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # A tenant's take turns, since each is large.
 log = structlog.get_logger()
 
 
@@ -104,7 +106,10 @@ async def _reply(message: bytes, sources: Sources, settings: Usage) -> None:
 
 async def _replied(question: Question, sources: Sources, settings: Usage) -> Replied:
     try:
-        return Replied(await answer(Query(question, settings), sources, has_database=True))
+        query = Query(question, settings)
+        is_export = query.format == "csv"
+        async with _exports.setdefault(question.tenant, asyncio.Lock()) if is_export else contextlib.nullcontext():
+            return Replied(await answer(query, sources, has_database=True))
     except Refusal as raised:
         refusal = raised
     except RedisError as fault:
