@@ -25,10 +25,14 @@ async def append(store: Store, key: str, packed: bytes, size: int) -> None:
 
 
 async def read(store: Store, key: str, at_once: int = 1) -> AsyncIterator[bytes]:
+    """Up to `at_once` chunks are joined, for as long as they are small."""
     start = 0
-    while chunks := await store.client.execute_command("LRANGE", key, start, start + at_once - 1):
-        yield b"".join(map(zstd.decompress, chunks))
+    count = 1
+    while chunks := await store.client.execute_command("LRANGE", key, start, start + count - 1):
+        piece = b"".join(map(zstd.decompress, chunks))
+        yield piece
         start += len(chunks)
+        count = min(at_once, 2 * count) if len(piece) < CHUNK_BYTES else 1
 
 
 async def lines(pieces: AsyncIterable[bytes], longest: int) -> AsyncIterator[bytes]:

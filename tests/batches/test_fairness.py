@@ -7,6 +7,8 @@ import openai
 import pytest
 
 from kedge.simulator import Reply
+from shared.batches import blobs
+from shared.redis.store import Store
 from tests.batches.team import CONFIG, ask, openai_lines, requests, until
 from tests.fleet import Fleet
 from workers.state.batch_queue import MOST_JOBS
@@ -81,3 +83,16 @@ async def test_a_batch_runs_while_another_tenants_fill_the_worker(team):
 
     assert batch.request_counts.succeeded == 2
     assert len(team.provider.calls) == MOST_JOBS + 2
+
+
+async def test_large_results_are_read_one_at_a_time_and_small_ones_together(redis_url):
+    store = Store(redis_url)
+    large = [b"x" * blobs.CHUNK_BYTES] * 5
+    await store.ask("RPUSH", "results", *map(blobs.pack, large + [b"y"] * 500))
+
+    pieces = [piece async for piece in blobs.read(store, "results", at_once=100)]
+    await store.close()
+
+    assert pieces[:5] == large
+    assert b"".join(pieces[5:]) == b"y" * 500
+    assert max(map(len, pieces[5:])) == 100
