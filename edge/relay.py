@@ -12,7 +12,7 @@ from shared import sse
 from shared.config.limits import Limits
 from shared.dialects import RESPONSES
 from shared.dialects.errors import Refusal
-from shared.queue.protocol import WINDOW_BYTES, Frame
+from shared.queue.protocol import LARGE_BODY_BYTES, WINDOW_BYTES, Frame
 from shared.redis.faults import refusal_for
 
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -34,6 +34,8 @@ class Relay:
         while not head and not self._call.stream:
             head = await self._next()
         if head and not _opens_stream(head):
+            if head.size > LARGE_BODY_BYTES:
+                return await self._pass_on(head)
             return await self._respond_whole(head, await self._whole(head))
         if head and head.last:  # The whole stream is here, and can go in one write.
             return await self._at_once(web.Response(headers=head.headers | STREAM_HEADERS, body=head.data))
@@ -51,6 +53,22 @@ class Relay:
         with contextlib.suppress(ConnectionError):
             await response.prepare(self._request)
             await self._write(response, body, last=True)
+        return response
+
+    async def _pass_on(self, frame: Frame) -> web.StreamResponse:
+        """A reply too large to gather. If it breaks, the connection ends short of its length."""
+        response = web.StreamResponse(status=frame.status, headers=frame.headers)
+        response.content_length = frame.size
+        try:
+            await response.prepare(self._request)
+            await self._write(response, frame.data, last=frame.last)
+            while not frame.last:
+                if following := await self._next():
+                    frame = following
+                    await self._write(response, frame.data, last=frame.last)
+        except (Refusal, RedisError, ConnectionError):
+            if self._request.transport:
+                self._request.transport.abort()
         return response
 
     async def _at_once(self, response: web.Response) -> web.Response:

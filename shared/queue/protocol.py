@@ -9,7 +9,7 @@ VERSION = 1  # A worker leaves a ticket of a later version to a newer worker.
 GROUP = "workers"
 MAX_BODY_BYTES = 32 << 20
 MAX_SEPARATORS = 2_000_000  # Commas and opening brackets: more than any model's context holds.
-LARGE_BODY_BYTES = 2 << 20  # Bodies above this take turns, within `limits.large_bodies_mb`.
+LARGE_BODY_BYTES = 2 << 20  # Requests above this take turns, within `limits.large_bodies_mb`. So do whole replies.
 PIECE_BYTES = 32 << 10
 WINDOW_BYTES = 256 << 10  # Of one reply, sent by the worker and not yet taken by the client.
 BEAT_SECONDS = 1.0
@@ -94,6 +94,7 @@ class Frame(Note):
     last: bool = False
     status: int = 0
     headers: dict[str, str] = {}
+    size: int = 0  # Of the whole reply, if the first frame knows it.
 
 
 class Cancel(Note):

@@ -112,6 +112,22 @@ async def test_a_lost_frame_ends_the_stream_in_an_error_after_whole_events(rig, 
     assert result.payloads[:-1] == [DELTA]
 
 
+@pytest.mark.parametrize("lost", [None, 20])
+async def test_a_large_reply_passes_through_the_edge_and_is_cut_short_if_it_breaks(rig, client, lost):
+    reply = b'"%b"' % (b"x" * protocol.LARGE_BODY_BYTES)
+
+    async def answer(envelope, body, line):
+        line.started(False)
+        await line.send(reply, last=True, status=200, headers={"content-type": "application/json"})
+
+    rig.answer = answer
+    lose(await rig.worker(), lambda note: isinstance(note, Frame) and note.number == lost)
+
+    result = await client.call(body=question("messages"))
+
+    assert (result.status, result.dropped, result.body == reply) == (200, bool(lost), not lost)
+
+
 async def test_lost_acknowledgements_do_not_stall_a_stream(rig, client):
     await rig.worker()
     losses = iter([True] * 8)

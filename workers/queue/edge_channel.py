@@ -63,6 +63,8 @@ class EdgeChannel:
             await self._window.take(len(piece))
             self.ended = last and start + step >= len(data)
             frame = Frame(self.ticket.call, self._pubsub.name, self.frames, piece, self.ended, status, headers or {})
+            if last and not self.frames:
+                frame.size = len(data)
             self._pubsub.send(self.ticket.edge, frame, may_wait=True)
             self.frames += 1
             status = 0
