@@ -5,10 +5,10 @@ A tenant may hold a few times what is still free. So one alone gets most of the 
 
 import asyncio
 import math
-import re
 import time
 
 from shared.redis import keys
+from shared.redis.fullness import Memory
 from shared.redis.link import Command
 from shared.redis.store import Store
 
@@ -81,9 +81,7 @@ class Room:
             self._store.ask("HVALS", keys.BATCH_TENANT_BYTES),
             self._store.ask("HGET", keys.BATCH_TENANT_BYTES, tenant),
         )
-        memory = {name: int(value) for name, value in re.findall(r"^(\w+):(\d+)\r?$", info.decode(), re.MULTILINE)}
-        most = memory.get("maxmemory") or memory.get("total_system_memory") or math.inf
-        used = memory.get("used_memory", 0) - memory.get("mem_not_counted_for_evict", 0)
+        used, most = Memory.of(info)
         quota = min(storage_mb * 2**20, SHARE_OF_MEMORY * most)
         free = min(quota - sum(map(int, sums)), FULLEST * most - used)
         return int(held or 0) + size <= times * (free - size)

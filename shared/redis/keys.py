@@ -68,7 +68,7 @@ BUDGET_ALERTS = f"{PREFIX}budget-alerts"  # Held by the one worker that is sendi
 # Client keys that were made while running.
 CLIENT_KEYS = f"{PREFIX}client-keys"  # Hash, by id.
 CLIENT_KEYS_REVISION = f"{PREFIX}client-keys-revision"  # Changes with each of those.
-OWN_COOLDOWN = TenantKey("cooldown")  # A target whose rate limit this tenant has met.
+OWN_COOLDOWN = TenantKey("cooldown")  # A target that has failed this tenant, and may serve others.
 
 
 def settled(hold: str) -> str:

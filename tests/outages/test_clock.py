@@ -13,6 +13,7 @@ from shared.redis import keys, presence
 from workers.state.batch_queue import LEASE_SECONDS, BatchQueue
 from workers.state.batches import BatchState
 from workers.state.cooldowns import Cooldowns
+from workers.transports.failure import Failure
 
 STEP_MS = 3_600_000
 
@@ -45,7 +46,7 @@ async def test_a_batch_keeps_its_pace(store):
 
 async def test_a_cooldown_is_no_longer_than_it_was(store):
     targets = [SimpleNamespace(lane=name) for name in ("failed", "spare")]
-    Cooldowns(store).begin("t", targets[0], SimpleNamespace(is_about_request=False, status=500, retry_after=None), 30)
+    Cooldowns(store).begin("t", targets[0], Failure(503, b"", {}), 30)
     await step_back(store, keys.cooldown("failed"))
 
     assert await Cooldowns(store).among("t", targets) == {"failed"}

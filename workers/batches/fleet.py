@@ -70,7 +70,7 @@ class FleetRun:
                 if not failure.may_work_again or faults == MOST_FAULTS:
                     self._successes += 1
                     self._width = min(self._most, self._width + 1 / self._width)
-                    await run.finish(item, Result.of(dialect, reply.status, failure.body), records)
+                    await run.finish_call(item, reply.status, failure.body, records)
                     return
                 wait = FIRST_WAIT_SECONDS * 2 ** min(tries, 8) * random.uniform(0.75, 1.25)
                 wait = min(wait, 1) if is_ours else failure.retry_after or wait

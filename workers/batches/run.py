@@ -17,6 +17,7 @@ from shared.queue.protocol import Envelope
 from shared.redis.store import patiently
 from shared.usage.record import Record
 from workers.batches.runtime import BatchRuntime
+from workers.serving.offload import compute
 from workers.state.batches import BatchState
 
 Kind = Literal["succeeded", "errored", "canceled", "expired"]
@@ -104,13 +105,25 @@ class BatchRun:
 
     async def finish(self, item: Item, result: Result, records: Sequence[Record] = (), *, half: bool = False) -> None:
         """Store a result, unless the item has one."""
-        line = self._line(item, result)
-        worked = result.kind == "succeeded"
+        await self._store(item, result.kind, self._line(item, result), records, half=half)
+
+    async def finish_call(self, item: Item, status: int, body: bytes, records: Sequence[Record]) -> None:
+        """The same, from a reply that is yet to be parsed."""
+
+        def read() -> tuple[Kind, bytes]:
+            result = Result.of(self.batch.dialect, status, body)
+            return result.kind, self._line(item, result)
+
+        kind, line = await compute(self.batch.tenant, len(body), read)
+        await self._store(item, kind, line, records, half=False)
+
+    async def _store(self, item: Item, kind: Kind, line: bytes, records: Sequence[Record], *, half: bool) -> None:
+        worked = kind == "succeeded"
         part = "output" if worked else "errors"
         costs = [record.cost_usd for record in records]
         cost = sum(filter(None, costs))
         counts = {
-            result.kind: 1,
+            kind: 1,
             f"{part}_bytes": len(line),
             "half_price": int(half and worked),
             "unpriced": int(None in costs),

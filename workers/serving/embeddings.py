@@ -1,7 +1,8 @@
 """Embeddings: routed, budgeted and metered like any call, and otherwise passed on as they came."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +16,7 @@ from workers.pipeline.planning.headers import forwarded_headers, forwarded_query
 from workers.pipeline.route import Candidate, route_alone
 from workers.serving.failover import Failover
 from workers.serving.offload import compute
+from workers.serving.whole_reply import read_whole
 from workers.sink import Sink
 from workers.spending.attempt_span import trace_attempt
 from workers.spending.budgets import Budgets
@@ -23,8 +25,10 @@ from workers.spending.worst_case import TOKENS_PER_ESTIMATED
 from workers.state.cooldowns import Cooldowns
 from workers.state.headroom import Headroom
 from workers.targets.catalog import Catalog
-from workers.transports import Outgoing, Transport
+from workers.transports import Outgoing, Response, Transport
 from workers.transports.failure import Failure
+
+_Reading = Callable[[Response], Awaitable[bytes]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +54,13 @@ class Embeddings:
             cooling=await self.cooldowns.among(envelope.tenant, targets),
             rooms=await self.headroom.of(targets) if targets[0].is_pooled else {},
         )
-        await self.failover.run(envelope.tenant, candidates, partial(self._try_target, call, sink))
+        await self.failover.run(envelope.tenant, candidates, partial(self._serve, call, sink))
 
-    async def _try_target(self, call: EmbeddingCall, sink: Sink, candidate: Candidate) -> None:
+    async def _serve(self, call: EmbeddingCall, sink: Sink, candidate: Candidate) -> None:
+        with ExitStack() as held:
+            await self._try_target(call, sink, candidate, partial(read_whole, tenant=call.envelope.tenant, held=held))
+
+    async def _try_target(self, call: EmbeddingCall, sink: Sink, candidate: Candidate, read: _Reading) -> None:
         envelope = call.envelope
         target = candidate.target
         outgoing = Outgoing(
@@ -70,7 +78,7 @@ class Embeddings:
         record_now = partial(embedding.record_of, call, target, progress, attempt, self.clock())
         self.meter.begin(record_now())
         try:
-            reply, headers = await self._exchange(candidate, outgoing, progress)
+            reply, headers = await self._exchange(candidate, outgoing, progress, read)
         except Failure as failure:
             progress.kind = "failed"
             if failure.answered:
@@ -84,13 +92,13 @@ class Embeddings:
         await sink.send(reply, last=True, status=progress.status, headers=headers)
 
     async def _exchange(
-        self, candidate: Candidate, outgoing: Outgoing, progress: Progress
+        self, candidate: Candidate, outgoing: Outgoing, progress: Progress, read: _Reading
     ) -> tuple[bytes, dict[str, str]]:
         """The reply and its headers."""
         async with self.transport.open(candidate.target, outgoing) as response:
             progress.status = response.status
             self.headroom.note(candidate.target, response.headers)
-            reply = await response.whole()
+            reply = await read(response)
         try:
             progress.reported = embedding.reported_tokens(reply)
         except ValueError:

@@ -1,6 +1,7 @@
 """One request to one provider: send it, pass the reply on, and say how it ended."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -20,8 +21,10 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply import faults
 from workers.pipeline.rewrite import Rewriter
 from workers.serving.keep_warm import KeepWarm
+from workers.serving.offload import compute
 from workers.serving.outlet import Outlet
 from workers.serving.recorder import Recorder
+from workers.serving.whole_reply import read_whole
 from workers.sink import Sink
 from workers.spending.budgets import Hold
 from workers.spending.worst_case import likely_document_tokens
@@ -79,6 +82,7 @@ class Exchange:
         self._attempt = attempt
         self._outlet = Outlet(sink)
         self._hold = hold
+        self._held = ExitStack()  # A large reply's turn.
         self._leading = leading  # The shared prefixes on which other calls wait for this one.
         self._call = attempt.call
         self._plan = attempt.plan
@@ -103,6 +107,7 @@ class Exchange:
             self._conclude("ok", leaves_trail=False)
             raise
         finally:
+            self._held.close()
             self._outlet.close()
             self._conclude("cancelled")
             assert self._outcome
@@ -151,10 +156,15 @@ class Exchange:
         return ending
 
     async def _whole(self, response: Response) -> bytes:
-        body = await response.whole()
-        reply = self._reader.read_body(body)
+        tenant = self._call.envelope.tenant
+        body = await read_whole(response, tenant, self._held)
+        rewritten = await compute(tenant, len(body), self._rewritten_whole, body)
         self._begin()
-        return self._rewriter.whole(reply, body)
+        return rewritten
+
+    def _rewritten_whole(self, body: bytes) -> bytes:
+        """In one step, so that parsed replies, which are many times as large, never wait in line."""
+        return self._rewriter.whole(self._reader.read_body(body), body)
 
     async def _stream(self, response: Response) -> bytes:
         mender = self._reader.mender

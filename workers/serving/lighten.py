@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from workers.pipeline.call import Call
 from workers.pipeline.history.part import shrink_all
 from workers.pipeline.planning.plan import Plan
+from workers.serving.offload import LIGHT_BYTES
 from workers.sink import Sink
 
 
@@ -22,6 +23,8 @@ class Lightening:
 
     async def confirm(self) -> None:
         await self.sink.confirm()
+        if self.call.history.unread_bytes > LIGHT_BYTES:  # The reply may be minutes away.
+            shrink_all(self.call.history.request.turns)
 
     def lightened(self) -> None:
         self.sink.lightened()

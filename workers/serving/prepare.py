@@ -84,7 +84,9 @@ class Preparer:
             is_known=anchored.is_known,
             snapshot=snapshot,
         )
-        return call, route(call, targets, self.catalog.routing(history.request.get("model")))
+        routing = self.catalog.routing(history.request.get("model"))
+        size = history.unread_bytes if len(targets) > 1 else 0
+        return call, await compute(envelope.tenant, size, route, call, targets, routing)
 
     async def plan(self, call: Call, target: Target, options: PlanOptions | None = None) -> Plan:
         """Raises `Ineligible` if the target cannot express the request."""
@@ -120,8 +122,9 @@ class Preparer:
     def _policy(self, envelope: Envelope) -> Policy:
         settings = self._compression
         asked = envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
+        highest: Level = "off" if self._conversations.fullness.is_crowded() else self._level
         for level in LEVELS:
             if level == asked.lower():
                 # A request can only lower the level.
-                return Policy(min(self._level, level, key=LEVELS.index), settings.skip_tools, settings.read_tools)
+                return Policy(min(highest, level, key=LEVELS.index), settings.skip_tools, settings.read_tools)
         raise Refusal(400, f"{COMPRESSION_HEADER} must be one of {', '.join(LEVELS)}.")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from shared.config.settings import Config
 from shared.dialects import RESPONSES
 from shared.queue.protocol import Envelope
+from shared.redis.fullness import Fullness
 from shared.redis.store import Store
 from workers.pipeline.accounting.next_trail import cached_tokens, next_trail
 from workers.pipeline.accounting.outcome import Outcome
@@ -45,6 +46,7 @@ class Found(NamedTuple):
 class Conversations:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float]) -> None:
         self.trails = Trails(store, config.cache.ledger_seconds)
+        self.fullness = Fullness(store)
         self.saved_context = SavedContext(store, config.cache.ledger_seconds)
         self.first_sent = FirstSent(store, config.cache)
         self.gaps = GapLog(store, clock, fresh_seconds=config.shortest_ttl / 10)
@@ -96,7 +98,7 @@ class Conversations:
         self.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
         self.gaps.begin(tenant, trail)
         self._sightings.leave(tenant, call.snapshot.outlook, trail, call.trail, plan.target.provider.cache_ttl_seconds)
-        self.saved_context.keep_tools(call, plan.target)
+        self.saved_context.keep_tools(call, plan.target, only_renews=self.fullness.is_crowded())
         if cached_tokens(outcome):
             self.prefixes.head_is_warm(tenant, plan, outcome.began)
         if outcome.kept:

@@ -22,10 +22,10 @@ class Cooldowns:
         return Values(self._store, places, self._cooling)
 
     def begin(self, tenant: str, target: Target, failure: Failure, usual_seconds: float) -> None:
-        """A rate limit moves only the tenant that met it. Others' calls may still fit, and their caches are there."""
+        """Most faults move only the tenant that met them. Others' calls may be served, and their caches are there."""
         if failure.is_about_request:
             return
-        key = keys.OWN_COOLDOWN(tenant, target.lane) if failure.status == 429 else keys.cooldown(target.lane)
+        key = keys.cooldown(target.lane) if failure.is_about_everyone else keys.OWN_COOLDOWN(tenant, target.lane)
         seconds = usual_seconds if failure.retry_after is None else failure.retry_after
         milliseconds = max(1, round(min(seconds, LONGEST_SECONDS) * 1000))
         self._store.tell("SET", key, milliseconds, "PX", milliseconds)

@@ -33,11 +33,12 @@ class SavedContext:
         self._store = store
         self._life = max(1, round(life_seconds * 1.1))
 
-    def keep_tools(self, call: Call, target: Target) -> None:
+    def keep_tools(self, call: Call, target: Target, *, only_renews: bool) -> None:
         last = call.trail
         toolset = call.history.toolset
         key = _tools_key(call.envelope.tenant, target, toolset)
-        if last and last.target == target.id and last.toolset == toolset and last.had_tools and last.calls > 1:
+        is_kept = last and last.target == target.id and last.toolset == toolset and last.had_tools and last.calls > 1
+        if is_kept or only_renews:
             self._store.tell("EXPIRE", key, self._life)
         elif toolset:
             self._store.tell("SET", key, tools.declared(call.history), "EX", self._life)

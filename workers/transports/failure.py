@@ -14,6 +14,7 @@ from shared.wire import JSON
 
 _LASTING = (b"enforced_spend_limit_reached", b"insufficient_quota", b"Request too large for")
 _FLEX_IS_FULL = 498  # Groq's.
+_OUTAGES = (502, 503, 529)  # A 500 or a timeout may come of what one program asks.
 _DENIALS = (401, 403, 404, 413)  # This target will not take the key, the model or the size. Another may.
 _DENIED = re.compile(  # Some say so with a 400.
     rb"API_KEY_INVALID|API key (?:not valid|expired)|Incorrect API key|location is not supported|model_decommissioned"
@@ -61,6 +62,7 @@ class Failure(Exception):
         self.is_denial = status in _DENIALS or (status == 400 and bool(_DENIED.search(body[:_REASON_BYTES])))
         denies_only_this = self.is_denial and status != 401 and not is_out_of_money
         self.is_about_request = denies_only_this or b"Request too large for" in body  # Other calls may be served.
+        self.is_about_everyone = is_out_of_money or status == 401 or (answered and status in _OUTAGES)
         # A timeout has had its wait, and a spending cap does not lift.
         hopeless = is_out_of_money or headers.get("x-should-retry") == "false" or any(sign in body for sign in _LASTING)
         self.may_work_again = self.may_work_elsewhere and not hopeless and (answered or status != 504)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
@@ -40,7 +41,7 @@ class HttpResponse:
         while piece := await self._piece():
             yield reader.feed(piece)
             if reader.held >= MOST_EVENT_BYTES:
-                raise Failure.of(self._dialect, 502, f"An event of the provider's passed {MOST_EVENT_BYTES >> 20} MB.")
+                raise _too_large(self._dialect, f"An event of the provider's passed {MOST_EVENT_BYTES >> 20} MB.")
         yield reader.close()
 
     async def failure(self) -> Failure:
@@ -65,8 +66,16 @@ class HttpResponse:
             raise _failure(self._dialect, self._response.url, fault) from None
         self._left -= len(piece)
         if self._left < 0:
-            raise Failure.of(self._dialect, 502, "The provider's reply passed Kedge's limits.reply_mb.", lasting=True)
+            raise _too_large(self._dialect, "The provider's reply passed Kedge's limits.reply_mb.", lasting=True)
         return piece
+
+
+class _SentOnce(aiohttp.BytesPayload):
+    """aiohttp would hold a request's body until the reply begins, which can take minutes."""
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await super().write_with_length(writer, content_length)
+        self._value = b""
 
 
 class HttpClient:
@@ -102,10 +111,11 @@ class HttpClient:
         sent_bytes = len(body or b"")
         method = "GET" if body is None else "POST"
         try:
+            data = None if body is None else _SentOnce(body)
+            del body
             sending = self._session.request(
-                method, address, headers=headers, data=body, proxy=proxy, allow_redirects=False
+                method, address, headers=headers, data=data, proxy=proxy, allow_redirects=False
             )
-            del body  # A long stream need not hold its request twice.
             async with sending as response:
                 answer = reader(dialect, response, self._most_bytes, sent_bytes)
                 if answer.status >= 400:
@@ -120,8 +130,17 @@ class HttpClient:
 
 def _failure(dialect: Dialect, address: URL, fault: Exception) -> Failure:
     if isinstance(fault, TimeoutError):
-        return Failure.of(dialect, 504, f"The provider at {address.host} took too long.")
-    return Failure.of(dialect, 502, f"The connection to {address.host} failed: {type(fault).__name__}.")
+        failure = Failure.of(dialect, 504, f"The provider at {address.host} took too long.")
+    else:
+        failure = Failure.of(dialect, 502, f"The connection to {address.host} failed: {type(fault).__name__}.")
+    failure.is_about_everyone = isinstance(fault, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return failure
+
+
+def _too_large(dialect: Dialect, message: str, *, lasting: bool = False) -> Failure:
+    failure = Failure.of(dialect, 502, message, lasting=lasting)
+    failure.is_about_request = True
+    return failure
 
 
 @lru_cache(256)

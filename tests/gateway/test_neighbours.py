@@ -1,0 +1,146 @@
+"""What one tenant's faults, replies and stored text leave for the others."""
+
+import asyncio
+import json
+import threading
+import tracemalloc
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from kedge.simulator import Reply
+from shared.queue.protocol import LARGE_BODY_BYTES
+from shared.redis import fullness
+from tests.fleet import free_port
+from tests.gateway.conftest import CHEAP
+from tests.gateway.talk import Talk, table
+from tests.gateway.test_route import routes, told
+from tests.trust.client import until
+from workers.pipeline.reply.reader import ReplyReader
+from workers.serving import offload, prepare
+from workers.serving.whole_reply import LARGE_AT_ONCE, read_whole
+
+SHARED_KEY = f"""
+[failover]
+cooldown_seconds = 3600
+[limits]
+reply_mb = 0.01
+[providers.first]
+preset = "anthropic"
+base_url = "ANTHROPIC"
+api_key = "configured"
+[providers.gone]
+base_url = "http://127.0.0.1:{free_port()}/v1"
+api_key = "configured"
+"""
+
+
+async def moved_by_a_call(bench, provider):
+    """The tenants whose next call passes over the first target."""
+    bench.worker(routes(targets=(f'{{ provider = "{provider}", model = "m" }}', CHEAP), extra=SHARED_KEY))
+    await bench.send(Talk(model="agent"), tenant="ada")
+    answers = {tenant: await bench.send(Talk(model="agent"), tenant=tenant) for tenant in ("ada", "bob")}
+    return [tenant for tenant, answer in answers.items() if told(answer)[1] == "cooldown"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "moved"),
+    [
+        (Reply("word " * 9000), []),
+        (Reply(""), ["ada"]),
+        (Reply(status=500), ["ada"]),
+        (Reply(status=504), ["ada"]),
+        (Reply(status=429), ["ada"]),
+        (Reply(status=529), ["ada", "bob"]),
+        (Reply(status=401), ["ada", "bob"]),
+        (Reply(status=402), ["ada", "bob"]),
+    ],
+)
+async def test_a_fault_moves_only_those_whom_it_is_about(bench, reply, moved):
+    bench.anthropic.script.append(reply)
+
+    assert await moved_by_a_call(bench, "first") == moved
+
+
+async def test_a_target_that_cannot_be_reached_moves_every_tenant(bench):
+    assert await moved_by_a_call(bench, "gone") == ["ada", "bob"]
+
+
+async def test_a_large_reply_is_parsed_and_a_large_request_routed_off_the_event_loop(bench, monkeypatch):
+    threads = []
+
+    def noted(work):
+        return lambda *given: threads.append(threading.current_thread()) or work(*given)
+
+    monkeypatch.setattr(ReplyReader, "read_body", noted(ReplyReader.read_body))
+    monkeypatch.setattr(prepare, "route", noted(prepare.route))
+    monkeypatch.setattr(offload, "LIGHT_BYTES", 100)
+    bench.worker(routes())
+
+    await bench.send(Talk(model="agent").use_tool())
+
+    assert len(threads) == 2 and threading.main_thread() not in threads
+
+
+async def test_large_replies_keep_only_their_own_tenants_large_ones_waiting():
+    def read(tenant, size):
+        async def pieces():
+            yield b"x" * size
+
+        return asyncio.create_task(read_whole(SimpleNamespace(pieces=pieces), tenant, held))
+
+    with ExitStack() as held:
+        greedy = [read("greedy", LARGE_BODY_BYTES + 1) for _ in range(LARGE_AT_ONCE + 1)]
+        await asyncio.gather(read("greedy", LARGE_BODY_BYTES), read("modest", LARGE_BODY_BYTES + 1))
+        assert [task.done() for task in greedy] == [True] * LARGE_AT_ONCE + [False]
+
+        held.close()
+        assert len(await greedy[-1]) == LARGE_BODY_BYTES + 1
+
+
+async def test_a_call_that_awaits_its_reply_holds_no_second_copy_of_its_body(bench):
+    await bench.send(Talk())
+    talk = Talk()
+    for number in range(40):
+        talk.use_tool(f"{number} {'x' * 20_000}")
+    body = json.dumps(talk.body()).encode()
+    bench.anthropic.script.append(Reply("Late.", delay=60))
+    tracemalloc.start()
+
+    calling = asyncio.create_task(bench.post(body, headers={"x-kedge-compression": "off"}))
+    await until(lambda: len(bench.anthropic.calls) == 2)
+
+    # The simulator parses with another library.
+    ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("workers", "simplejson")]
+    held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
+    tracemalloc.stop()
+    calling.cancel()
+    await asyncio.wait([calling])
+    assert held < len(body) / 2
+
+
+@pytest.mark.real_redis
+async def test_a_nearly_full_redis_gets_no_new_edits_or_tools_and_the_old_edits_hold(bench, monkeypatch):
+    monkeypatch.setattr(fullness, "LOOK_SECONDS", 0)
+    redis = bench.store.client
+    talk = Talk().use_tool(table(1))
+    await bench.send(talk)
+    await redis.set("ballast", b"x" * (20 << 20))
+    await redis.config_set("maxmemory", round((await redis.info("memory"))["used_memory"] / 0.9))
+    try:
+        await bench.send(talk)  # It looks, for the next.
+        await bench.send(talk.use_tool(table(2)))
+        await bench.send(Talk().use_tool(), tenant="other")
+    finally:
+        await redis.config_set("maxmemory", 0)
+    await bench.send(talk)
+    await bench.send(talk.use_tool(table(3)))
+
+    def edited(call):
+        pairs = zip(call.body["messages"][2::2], talk.body()["messages"][2::2], strict=False)
+        return [sent["content"][0]["content"] != given["content"][0]["content"] for sent, given in pairs]
+
+    assert edited(bench.anthropic.calls[2]) == [True, False]
+    assert edited(bench.anthropic.calls[-1]) == [True, False, True]
+    assert not await redis.keys("*:other:tools:*")
