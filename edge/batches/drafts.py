@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+
+from redis import exceptions
 
 from shared.batches import blobs, room
 from shared.batches.records import Stored
@@ -69,15 +71,13 @@ class Drafts:
             draft.chunks += 1
 
     async def save(self, draft: Draft, commands: list[Command]) -> None:
-        """Run all the commands or none. Call it after the block: they may have run though Redis's answer is lost."""
+        """The commands store the record. Call this after the block: they may run though Redis's answer is lost."""
         words = [word for command in commands for word in (len(command), *command)]
         saving = partial(self._store.run, _IF_WHOLE, [draft.key, draft.record.key()], draft.chunks, *words)
         try:
-            is_whole = await asyncio.wait_for(patiently(saving), SAVING_SECONDS)
-        except TimeoutError:
-            refusal = unavailable(f"Kedge lost its Redis while saving {draft.record.id}. Look for it before you retry.")
-            refusal.headers["x-should-retry"] = "false"  # A batch that was saved would run twice.
-            raise refusal from None
+            is_whole = await saving()
+        except (exceptions.ConnectionError, exceptions.TimeoutError):
+            is_whole = await _until_answered(saving, draft.record)
         if not is_whole:
             self._discard(draft)
             raise unavailable("Part of the upload was lost when Kedge's Redis restarted or failed over. Send it again.")
@@ -85,3 +85,12 @@ class Drafts:
     def _discard(self, draft: Draft) -> None:
         self._store.tell("UNLINK", draft.key)
         self._store.tell(*room.releasing(draft.key))
+
+
+async def _until_answered(saving: Callable[[], Awaitable[int]], record: Stored) -> int:
+    try:
+        return await asyncio.wait_for(patiently(saving), SAVING_SECONDS)
+    except TimeoutError:
+        refusal = unavailable(f"Kedge lost its Redis while saving {record.id}. Look for it before you retry.")
+        refusal.headers["x-should-retry"] = "false"  # A batch that was saved would run twice.
+        raise refusal from None

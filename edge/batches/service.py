@@ -72,7 +72,7 @@ class BatchService:
                 batch.total += 1
             await self._append_items(draft, chunk)
         job = jobs.queueing(batch, envelope, self.process.launch.secret)
-        await self.drafts.save(draft, [*batch.saving(prefix), *job])
+        await self.drafts.save(draft, [*job, *batch.saving(prefix)])  # A job with no record does no harm.
         log.info("batch accepted", request_id=request[REQUEST_ID], tenant=batch.tenant, id=batch.id, items=batch.total)
         return batch
 

@@ -1,4 +1,4 @@
-"""What becomes of batches and files in a failover that loses writes. Every process is real."""
+"""What becomes of batches and files when Redis loses or refuses writes. Every process is real."""
 
 import asyncio
 import contextlib
@@ -120,3 +120,14 @@ async def test_a_turn_under_way_does_not_ship_again_what_was_lost(redis, fleet, 
 
     assert (await team.ended(batch))[0].request_counts.succeeded == 3
     assert len(team.remote.batches) == 1
+
+
+async def test_a_batch_whose_job_redis_refuses_is_refused(redis, team):
+    redis.primary.client.execute_command("ACL", "SETUSER", "default", "resetkeys", "~kedge:*")
+    try:
+        with pytest.raises(anthropic.InternalServerError, match="cannot use its Redis"):
+            await team.batches("paged").create(requests=requests("fleet", 1))
+    finally:
+        redis.primary.client.execute_command("ACL", "SETUSER", "default", "allkeys")
+
+    assert (await team.batches("paged").list()).data == []

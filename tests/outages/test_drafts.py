@@ -13,7 +13,7 @@ from shared.dialects.errors import Refusal
 
 
 async def save(store, answers):
-    """Each of the answers says whether it arrives. A worker ends an item after each try."""
+    """Each of the answers says whether it arrives, and no more do. A worker ends an item after each try."""
     now = time.time()
     batch = Batch(id="b", tenant="t", dialect_name="chat", created_at=now, expires_at=now, kept_until=int(now + DAY))
     run = store.run
@@ -21,7 +21,7 @@ async def save(store, answers):
     async def unreliable(*given):
         answer = await run(*given)
         await store.ask("HINCRBY", batch.key(), "succeeded", 1)
-        if not answers.pop(0):
+        if not (answers and answers.pop(0)):
             raise Broken
         return answer
 
@@ -42,6 +42,6 @@ async def test_a_client_is_told_to_look_for_a_batch_that_may_have_been_saved(sto
     monkeypatch.setattr(drafts, "SAVING_SECONDS", 0.1)
 
     with pytest.raises(Refusal, match="saving b") as refused:
-        await save(store, [False])
+        await save(store, [])
 
     assert (refused.value.status, refused.value.headers["x-should-retry"]) == (503, "false")
