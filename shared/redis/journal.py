@@ -31,7 +31,7 @@ class Journal:
         self._unsent: deque[Command] = deque(maxlen=MOST_UNSENT)
         self._accepted: deque[_Write] = deque()
         self._accepted_bytes = 0
-        self._unrestored: list[_Write] = []  # Accepted by the last server, and refused by this one.
+        self._unrestored: list[_Write] = []  # From the first that this server has refused.
 
     def send(self, *command: Any) -> None:
         """Offer a write until Redis accepts it, and then keep it."""
@@ -67,7 +67,7 @@ class Journal:
                 self._link.ask(*write.command).add_done_callback(partial(self._restored, write))
 
     def _restored(self, write: _Write, answer: asyncio.Future[Any]) -> None:
-        if answer.exception():
+        if answer.exception() or self._unrestored:  # Those after a refused one go again too, to keep their order.
             self._unrestored.append(write)
 
     def _answered(self, command: Command, answer: asyncio.Future[Any]) -> None:

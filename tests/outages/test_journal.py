@@ -36,15 +36,15 @@ async def test_a_write_outlasts_an_outage_while_a_repeat_would_count_once(store,
 
 
 @pytest.mark.real_redis
-async def test_a_write_that_the_next_primary_refuses_is_offered_again(store):
-    await store.journal.write(("SET", "key", 1))
+async def test_a_write_that_the_next_primary_refuses_is_offered_again_in_its_order(store):
+    await store.journal.write(("MSET", "key", 1, "deleted", 1), ("DEL", "deleted"))
     await store.ask("DEL", "key")
     async with full(store):
         store.journal.replay()
 
     store.journal.resend()
 
-    assert await store.ask("EXISTS", "key")
+    assert await store.ask("KEYS", "*") == [b"key"]
 
 
 async def test_a_revocation_is_heard_though_the_keys_making_is_sent_again_after_it(store, redis_url):
