@@ -29,10 +29,17 @@ async def read(store: Store, key: str, at_once: int = 1) -> AsyncIterator[bytes]
     start = 0
     count = 1
     while chunks := await store.client.execute_command("LRANGE", key, start, start + count - 1):
-        piece = b"".join(map(zstd.decompress, chunks))
-        yield piece
         start += len(chunks)
-        count = min(at_once, 2 * count) if len(piece) < CHUNK_BYTES else 1
+        count = min(at_once, 2 * count)
+        piece = b""
+        for chunk in chunks:
+            piece += zstd.decompress(chunk)
+            if len(piece) >= CHUNK_BYTES:
+                yield piece
+                piece = b""
+                count = 1
+        if piece:
+            yield piece
 
 
 async def lines(pieces: AsyncIterable[bytes], longest: int) -> AsyncIterator[bytes]:

@@ -87,12 +87,11 @@ async def test_a_batch_runs_while_another_tenants_fill_the_worker(team):
 
 async def test_large_results_are_read_one_at_a_time_and_small_ones_together(redis_url):
     store = Store(redis_url)
-    large = [b"x" * blobs.CHUNK_BYTES] * 5
-    await store.ask("RPUSH", "results", *map(blobs.pack, large + [b"y"] * 500))
+    results = [b"y"] * 227 + [b"x" * blobs.CHUNK_BYTES] * 5
+    await store.ask("RPUSH", "results", *map(blobs.pack, results))
 
     pieces = [piece async for piece in blobs.read(store, "results", at_once=100)]
     await store.close()
 
-    assert pieces[:5] == large
-    assert b"".join(pieces[5:]) == b"y" * 500
-    assert max(map(len, pieces[5:])) == 100
+    assert b"".join(pieces) == b"".join(results)
+    assert list(map(len, pieces[-6:])) == [100] + [blobs.CHUNK_BYTES] * 5
