@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from kedge.simulator import Reply
+from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES
 from shared.redis import fullness
 from tests.fleet import free_port
@@ -18,8 +19,7 @@ from tests.gateway.talk import Talk, table
 from tests.gateway.test_route import routes, told
 from tests.trust.client import until
 from workers.pipeline.reply.reader import ReplyReader
-from workers.serving import offload, prepare
-from workers.serving.whole_reply import LARGE_AT_ONCE, read_whole
+from workers.serving import exchange, offload, prepare, whole_reply
 
 SHARED_KEY = f"""
 [failover]
@@ -83,20 +83,50 @@ async def test_a_large_reply_is_parsed_and_a_large_request_routed_off_the_event_
     assert len(threads) == 2 and threading.main_thread() not in threads
 
 
-async def test_large_replies_keep_only_their_own_tenants_large_ones_waiting():
+async def test_large_replies_count_for_their_size_and_keep_only_their_own_tenants_large_ones_waiting(monkeypatch):
+    large = LARGE_BODY_BYTES + 1
+    monkeypatch.setattr(whole_reply, "UNKNOWN_BYTES", 3 * large)
+    monkeypatch.setattr(whole_reply, "_room", Allowance(8 * large))
+
     def read(tenant, size):
         async def pieces():
             yield b"x" * size
 
-        return asyncio.create_task(read_whole(SimpleNamespace(pieces=pieces), tenant, held))
+        return asyncio.create_task(whole_reply.read_whole(SimpleNamespace(pieces=pieces), tenant, held))
 
     with ExitStack() as held:
-        greedy = [read("greedy", LARGE_BODY_BYTES + 1) for _ in range(LARGE_AT_ONCE + 1)]
-        await asyncio.gather(read("greedy", LARGE_BODY_BYTES), read("modest", LARGE_BODY_BYTES + 1))
-        assert [task.done() for task in greedy] == [True] * LARGE_AT_ONCE + [False]
+        greedy = [read("greedy", large) for _ in range(7)]
+        await asyncio.gather(read("greedy", large - 1), read("modest", large))
+        assert [task.done() for task in greedy] == [True] * 6 + [False]
 
         held.close()
-        assert len(await greedy[-1]) == LARGE_BODY_BYTES + 1
+        assert len(await greedy[-1]) == large
+
+
+async def test_a_reply_that_has_come_is_metered_though_its_call_is_cancelled_before_it_is_parsed(bench, monkeypatch):
+    may_parse = threading.Event()
+    has_come = asyncio.Event()
+
+    async def read_whole(*given):
+        body = await whole_reply.read_whole(*given)
+        has_come.set()
+        return body
+
+    monkeypatch.setattr(exchange, "read_whole", read_whole)
+    bench.anthropic.script.append(Reply("word " * 40_000))
+    busy = asyncio.create_task(offload.compute("default", 1 << 30, may_parse.wait, 30))
+    calling = asyncio.create_task(bench.post(Talk().body(max_tokens=60_000)))
+    await has_come.wait()
+
+    for _ in range(2):
+        calling.cancel()
+        await asyncio.sleep(0.01)
+    may_parse.set()
+    await asyncio.wait([busy, calling])
+
+    record = await bench.last()
+    assert calling.cancelled()
+    assert record.tokens.output >= 40_000 and not record.usage_is_estimated
 
 
 async def test_a_call_that_awaits_its_reply_holds_no_second_copy_of_its_body(bench):
@@ -144,3 +174,17 @@ async def test_a_nearly_full_redis_gets_no_new_edits_or_tools_and_the_old_edits_
     assert edited(bench.anthropic.calls[2]) == [True, False]
     assert edited(bench.anthropic.calls[-1]) == [True, False, True]
     assert not await redis.keys("*:other:tools:*")
+
+
+async def test_tools_that_redis_lacks_are_stored_by_a_later_call(bench):
+    talk = Talk()
+    for _ in range(3):
+        await bench.send(talk.use_tool())
+    await bench.store.ask("PING")
+    [key] = await bench.store.client.keys("*:tools:*")
+    tools = await bench.store.client.getdel(key)
+
+    for _ in range(2):
+        await bench.send(talk.use_tool())
+
+    assert await bench.store.ask("GET", key) == tools

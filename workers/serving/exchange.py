@@ -21,7 +21,7 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply import faults
 from workers.pipeline.rewrite import Rewriter
 from workers.serving.keep_warm import KeepWarm
-from workers.serving.offload import compute
+from workers.serving.offload import compute_to_the_end
 from workers.serving.outlet import Outlet
 from workers.serving.recorder import Recorder
 from workers.serving.whole_reply import read_whole
@@ -82,7 +82,7 @@ class Exchange:
         self._attempt = attempt
         self._outlet = Outlet(sink)
         self._hold = hold
-        self._held = ExitStack()  # A large reply's turn.
+        self._held = ExitStack()  # A large reply's room.
         self._leading = leading  # The shared prefixes on which other calls wait for this one.
         self._call = attempt.call
         self._plan = attempt.plan
@@ -158,7 +158,7 @@ class Exchange:
     async def _whole(self, response: Response) -> bytes:
         tenant = self._call.envelope.tenant
         body = await read_whole(response, tenant, self._held)
-        rewritten = await compute(tenant, len(body), self._rewritten_whole, body)
+        rewritten = await compute_to_the_end(tenant, len(body), self._rewritten_whole, body)  # It reads the usage.
         self._begin()
         return rewritten
 

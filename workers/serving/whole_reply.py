@@ -6,19 +6,26 @@ from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES
 from workers.transports import Response
 
-LARGE_AT_ONCE = 4
+ROOM_BYTES = 256 << 20
+UNKNOWN_BYTES = 64 << 20  # What a large one counts for until all of it has come.
 
-_turns = Allowance(LARGE_AT_ONCE)
+_room = Allowance(ROOM_BYTES)
 
 
 async def read_whole(response: Response, tenant: str, held: ExitStack) -> bytes:
-    """A large one keeps its turn until `held` is closed."""
+    """A large one keeps its room until `held` is closed."""
     pieces = []
     size = 0
-    async for piece in response.pieces():
-        if size <= LARGE_BODY_BYTES < size + len(piece):
-            await _turns.take(1, tenant)
-            held.callback(_turns.give, 1, tenant)
-        pieces.append(piece)
-        size += len(piece)
+    with ExitStack() as reading:
+        async for piece in response.pieces():
+            if size <= LARGE_BODY_BYTES < size + len(piece):
+                await _room.take(UNKNOWN_BYTES, tenant)
+                reading.callback(_room.give, UNKNOWN_BYTES, tenant)
+            pieces.append(piece)
+            size += len(piece)
+        reading.pop_all()
+    if size > LARGE_BODY_BYTES:
+        kept = min(size, UNKNOWN_BYTES)
+        _room.give(UNKNOWN_BYTES - kept, tenant)
+        held.callback(_room.give, kept, tenant)
     return b"".join(pieces)

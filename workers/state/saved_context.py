@@ -1,8 +1,11 @@
 """What a later call may need back and its client will not send: tools, reasoning, and where a reply is held."""
 
+import asyncio
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
+from cachetools import LRUCache
 from redis.exceptions import RedisError
 from xxhash import xxh3_128_hexdigest
 
@@ -32,15 +35,18 @@ class SavedContext:
     def __init__(self, store: Store, life_seconds: float) -> None:
         self._store = store
         self._life = max(1, round(life_seconds * 1.1))
+        self._missing: LRUCache[str, bool] = LRUCache(1000)  # Tools that Redis has lost, or was too full for.
 
     def keep_tools(self, call: Call, target: Target, *, only_renews: bool) -> None:
+        if not (toolset := call.history.toolset):
+            return
         last = call.trail
-        toolset = call.history.toolset
         key = _tools_key(call.envelope.tenant, target, toolset)
-        is_kept = last and last.target == target.id and last.toolset == toolset and last.had_tools and last.calls > 1
-        if is_kept or only_renews:
-            self._store.tell("EXPIRE", key, self._life)
-        elif toolset:
+        was_kept = last and last.target == target.id and last.toolset == toolset and last.had_tools and last.calls > 1
+        if only_renews or (was_kept and key not in self._missing):
+            self._store.ask("EXPIRE", key, self._life).add_done_callback(partial(self._renewed, key))
+        else:
+            self._missing.pop(key, None)
             self._store.tell("SET", key, tools.declared(call.history), "EX", self._life)
 
     async def tools(self, tenant: str, toolset: bytes, targets: Iterable[Target]) -> dict[str, bytes]:
@@ -80,6 +86,10 @@ class SavedContext:
         reply_id = reply_id or history.request.get("previous_response_id")
         [found] = await self._read([_origin_key(tenant, str(reply_id))])
         return msgspec.msgpack.decode(found, type=Origin) if found else None
+
+    def _renewed(self, key: str, answer: asyncio.Future[int]) -> None:
+        if not answer.exception() and not answer.result():
+            self._missing[key] = True
 
     async def _read(self, names: Iterable[str]) -> list[bytes]:
         found: list[bytes] = await self._store.run(_READ, list(names), self._life)
