@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)")
 _OUTPUT = re.compile(r"max(?:imum)?[_ -]?(?:new|output|completion)?[_ -]?tokens|(?:output|completion) (?:tokens|limit)")
 _WINDOW = re.compile(
     r"(?:context[ _](?:length|window|size|limit)|max_model_len|max_total_tokens|model token limit)"
-    r"(?: is| of|[ :=(]|only|max_total_tokens)*+(\d{3,9})\b(?! \+)"
+    r"(?>(?: is| of|[ :=(]|only|max_total_tokens)*)(\d{3,9})\b(?! \+)"
     r"|\d \+ \d+ > (\d{3,9})|\+ \W?max_new_tokens\W? must be <= (\d{3,9})|(\d{3,9})[ -]tokens? context"
     r"|> (\d{3,9}) maximum"
 )

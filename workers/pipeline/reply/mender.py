@@ -24,7 +24,7 @@ class Mender(ABC):
     """Reads one reply. A method raises `Refusal` where the reply has failed, and changes payloads in place."""
 
     # Runs of events that only add to the content: most of any stream.
-    deltas = re.compile(rb"(?m)^(?<![^\n]\n)((?:event: [\w.]++(?<=[\w.]delta)(?<!message_delta)\ndata: \{.*\}\n\n)++)")
+    deltas = re.compile(rb"(?m)^(?<![^\n]\n)((?:event: [\w.]++(?<=[\w.]delta)(?<!message_delta)\ndata: \{.*\}\n\n)+)")
 
     def __init__(self, expected: Expected) -> None:
         self._expected = expected

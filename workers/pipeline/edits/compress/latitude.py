@@ -17,7 +17,7 @@ OPENING = 300  # Characters, in which a result says that it is an error or a ref
 # Chat and Responses have no flag for these, and not every Messages client sets it.
 _ERROR = re.compile(
     r"\A[^\w{\"]*+(?:tool_use_error|traceback|fatal|panic|permission denied|an (?:unexpected )?error"
-    r"|(?:(?:tool|mcp|call|command|script|execution|request) )*+(?:[\w.]*(?:error|exception)|failed))\b(?!\()"
+    r"|(?>(?:(?:tool|mcp|call|command|script|execution|request) )*)(?:[\w.]*(?:error|exception)|failed))\b(?!\()"
     r'|\A\s*\{\s*"(?:errors?"\s*:\s*+(?!null|false|\[\]|"")|is_?error"\s*:\s*true|(?:ok|success)"\s*:\s*false'
     r'|(?:status|type)"\s*:\s*"error")'
     r"|^(?:exit code:?|process exited with code) -?[1-9]",

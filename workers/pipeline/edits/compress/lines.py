@@ -14,7 +14,7 @@ _WORD = re.compile(r"\w+")
 # A log's [tag], or a path after at most two words.
 _PATH = re.compile(
     r"[ \t]*+(?:\[[^\]]{1,40}+\] [ |]*+"
-    r"|(?:\S{1,24}+ {1,4}+){0,2}?(?:[\w.@~-]*+/|[\w-]++\.[a-z]{1,4}[:(])[\w.@~/-]*+(?:::\w++)*+:{0,2})"
+    r"|(?:\S{1,24}+ {1,4}+){0,2}?(?:[\w.@~-]*+/|[\w-]++\.[a-z]{1,4}[:(])[\w.@~/-]*+(?>(?:::\w++)*):{0,2})"
 )
 _CUT = re.compile(r"/(?![^\[]*\])|::?|[\]|] |$")
 _MESSAGE = re.compile(r"[\d(),:]++(?<=:)( .{20,})")  # What a compiler or linter says after a line and column.
