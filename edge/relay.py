@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 from redis.exceptions import RedisError
@@ -55,17 +56,14 @@ class Relay:
             await self._write(response, body, last=True)
         return response
 
-    async def _pass_on(self, frame: Frame) -> web.StreamResponse:
+    async def _pass_on(self, head: Frame) -> web.StreamResponse:
         """A reply too large to gather. If it breaks, the connection ends short of its length."""
-        response = web.StreamResponse(status=frame.status, headers=frame.headers)
-        response.content_length = frame.size
+        response = web.StreamResponse(status=head.status, headers=head.headers)
+        response.content_length = head.size
         try:
             await response.prepare(self._request)
-            await self._write(response, frame.data, last=frame.last)
-            while not frame.last:
-                if following := await self._next():
-                    frame = following
-                    await self._write(response, frame.data, last=frame.last)
+            async for frame in self._frames(head):
+                await self._write(response, frame.data, last=frame.last)
         except (Refusal, RedisError, ConnectionError):
             if self._request.transport:
                 self._request.transport.abort()
@@ -81,13 +79,16 @@ class Relay:
     async def _next(self) -> Frame | None:
         return await self._dispatcher.next_frame(self._call, self._limits.keep_alive_seconds)
 
-    async def _whole(self, frame: Frame) -> bytes:
-        pieces = [frame.data]
+    async def _frames(self, frame: Frame) -> AsyncIterator[Frame]:
+        """This one, and all that follow."""
+        yield frame
         while not frame.last:
             if following := await self._next():
                 frame = following
-                pieces.append(frame.data)
-        return b"".join(pieces)
+                yield frame
+
+    async def _whole(self, head: Frame) -> bytes:
+        return b"".join([frame.data async for frame in self._frames(head)])
 
     async def _stream(self, response: web.StreamResponse, frame: Frame | None) -> None:
         events = bytearray()  # A large event spans frames. It is held until whole, so that an error can follow.

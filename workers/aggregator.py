@@ -20,8 +20,9 @@ from redis.exceptions import RedisError
 
 from shared.config.usage import Usage
 from shared.redis import keys
+from shared.redis.guarded import as_arguments, guarded_by
 from shared.redis.link import Command, hash_of
-from shared.redis.store import Script, Store
+from shared.redis.store import Store
 from shared.server import access, role
 from shared.usage import record, remote, routes
 from shared.usage.rollup import Rollup, RollupEntry, entry_of
@@ -38,17 +39,10 @@ RECORDS = prometheus_client.Counter("kedge_usage_records", "Entries taken off th
 BACKLOG = prometheus_client.Gauge("kedge_usage_backlog", "Entries that wait on the usage stream.")
 log = structlog.get_logger()
 
-# ARGV: the revision that was read, then commands, each after its length. The first command must be the XDEL: a full
-# Redis allows it, and refuses nothing more to a script that has begun to write.
-COMMIT = Script("""
+# ARGV: the revision that was read, then commands. The first command must be the XDEL: a full Redis allows it,
+# and refuses nothing more to a script that has begun to write.
+COMMIT = guarded_by("""
 if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
-local at = 2
-while at <= #ARGV do
-  local last = at + tonumber(ARGV[at])
-  redis.call(unpack(ARGV, at + 1, last))
-  at = last + 1
-end
-return 1
 """)
 
 
@@ -141,8 +135,7 @@ class Aggregator:
             commands += [
                 ("XADD", keys.UNSTORED, "*", record.STREAM_FIELD, batch.packed[each.call.id]) for each in fresh
             ]
-        arguments = [part for command in commands for part in (len(command), *command)]
-        if not await self._store.run(COMMIT, [keys.ROLLUP_REVISION], revision, *arguments):
+        if not await self._store.run(COMMIT, [keys.ROLLUP_REVISION], revision, *as_arguments(commands)):
             return False
         RECORDS.labels("counted").inc(len(fresh))
         RECORDS.labels("repeated").inc(len(batch.taken) - len(fresh) - len(batch.unreadable))

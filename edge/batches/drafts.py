@@ -12,24 +12,18 @@ from redis import exceptions
 from shared.batches import blobs, room
 from shared.batches.records import Stored
 from shared.dialects.errors import Refusal, unavailable
+from shared.redis.guarded import as_arguments, guarded_by
 from shared.redis.link import Command
-from shared.redis.store import Script, patiently
+from shared.redis.store import patiently
 from shared.server.role import Process
 
 SAVING_SECONDS = 10
 NO_ROOM = "has no room left for batches. Delete files and ended batches, or raise Redis's memory or batches.storage_mb."
 
-# KEYS: the list of chunks, and the record. ARGV: how many chunks, and then commands, each after its length.
-_IF_WHOLE = Script("""
+# KEYS: the list of chunks, and the record. ARGV: how many chunks, and then commands.
+_IF_WHOLE = guarded_by("""
 if redis.call('EXISTS', KEYS[2]) == 1 then return 1 end
 if redis.call('LLEN', KEYS[1]) ~= tonumber(ARGV[1]) then return 0 end
-local at = 2
-while ARGV[at] do
-  local last = at + tonumber(ARGV[at])
-  redis.call(unpack(ARGV, at + 1, last))
-  at = last + 1
-end
-return 1
 """)
 
 
@@ -72,8 +66,8 @@ class Drafts:
 
     async def save(self, draft: Draft, commands: list[Command]) -> None:
         """The commands store the record. Call this after the block: they may run though Redis's answer is lost."""
-        words = [word for command in commands for word in (len(command), *command)]
-        saving = partial(self._store.run, _IF_WHOLE, [draft.key, draft.record.key()], draft.chunks, *words)
+        names = [draft.key, draft.record.key()]
+        saving = partial(self._store.run, _IF_WHOLE, names, draft.chunks, *as_arguments(commands))
         try:
             is_whole = await saving()
         except (exceptions.ConnectionError, exceptions.TimeoutError):

@@ -1,7 +1,7 @@
 """Embeddings: routed, budgeted and metered like any call, and otherwise passed on as they came."""
 
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -25,10 +25,8 @@ from workers.spending.worst_case import TOKENS_PER_ESTIMATED
 from workers.state.cooldowns import Cooldowns
 from workers.state.headroom import Headroom
 from workers.targets.catalog import Catalog
-from workers.transports import Outgoing, Response, Transport
+from workers.transports import Outgoing, Transport
 from workers.transports.failure import Failure
-
-_Reading = Callable[[Response], Awaitable[bytes]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +52,9 @@ class Embeddings:
             cooling=await self.cooldowns.among(envelope.tenant, targets),
             rooms=await self.headroom.of(targets) if targets[0].is_pooled else {},
         )
-        await self.failover.run(envelope.tenant, candidates, partial(self._serve, call, sink))
+        await self.failover.run(envelope.tenant, candidates, partial(self._try_target, call, sink))
 
-    async def _serve(self, call: EmbeddingCall, sink: Sink, candidate: Candidate) -> None:
-        with ExitStack() as held:
-            await self._try_target(call, sink, candidate, partial(read_whole, tenant=call.envelope.tenant, held=held))
-
-    async def _try_target(self, call: EmbeddingCall, sink: Sink, candidate: Candidate, read: _Reading) -> None:
+    async def _try_target(self, call: EmbeddingCall, sink: Sink, candidate: Candidate) -> None:
         envelope = call.envelope
         target = candidate.target
         outgoing = Outgoing(
@@ -77,28 +71,29 @@ class Embeddings:
         attempt = secrets.token_hex(12)
         record_now = partial(embedding.record_of, call, target, progress, attempt, self.clock())
         self.meter.begin(record_now())
-        try:
-            reply, headers = await self._exchange(candidate, outgoing, progress, read)
-        except Failure as failure:
-            progress.kind = "failed"
-            if failure.answered:
-                progress.status = failure.status
-            raise
-        finally:
-            record = record_now()
-            self.budgets.settle(hold, record.cost_usd or 0)
-            self.meter.add(record)
-            trace_attempt(record, target.provider, envelope.trace, "embeddings")
-        await sink.send(reply, last=True, status=progress.status, headers=headers)
+        with ExitStack() as held:
+            try:
+                reply, headers = await self._exchange(envelope.tenant, candidate, outgoing, progress, held)
+            except Failure as failure:
+                progress.kind = "failed"
+                if failure.answered:
+                    progress.status = failure.status
+                raise
+            finally:
+                record = record_now()
+                self.budgets.settle(hold, record.cost_usd or 0)
+                self.meter.add(record)
+                trace_attempt(record, target.provider, envelope.trace, "embeddings")
+            await sink.send(reply, last=True, status=progress.status, headers=headers)
 
     async def _exchange(
-        self, candidate: Candidate, outgoing: Outgoing, progress: Progress, read: _Reading
+        self, tenant: str, candidate: Candidate, outgoing: Outgoing, progress: Progress, held: ExitStack
     ) -> tuple[bytes, dict[str, str]]:
         """The reply and its headers."""
         async with self.transport.open(candidate.target, outgoing) as response:
             progress.status = response.status
             self.headroom.note(candidate.target, response.headers)
-            reply = await read(response)
+            reply = await read_whole(response, tenant, held)
         try:
             progress.reported = embedding.reported_tokens(reply)
         except ValueError:
