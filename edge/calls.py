@@ -18,8 +18,9 @@ from edge.pending import Pending
 from edge.relay import Relay
 from shared.config.tenants import allows
 from shared.dialects import DIALECTS, Dialect
-from shared.dialects.errors import Refusal
+from shared.dialects.errors import Refusal, unavailable
 from shared.queue.protocol import Envelope
+from shared.redis.fullness import Fullness
 from shared.server import refusals
 from shared.server.access import CALLER, REQUEST_ID, dialect_of, holds_key
 from shared.server.role import Process
@@ -78,6 +79,7 @@ class Calls:
         self._process = process
         self._dispatcher = dispatcher
         self._bodies = Bodies(process.config.limits)
+        self._fullness = Fullness(process.store)
 
     def add_routes(self, app: web.Application) -> None:
         routes = [
@@ -98,6 +100,7 @@ class Calls:
         span = tracing.begin("SERVER", f"{request.method} {request.path}", envelope.trace)
         envelope.trace = span.context
         try:
+            self._check_storage(envelope)
             await rate.take(self._process, envelope.tenant)
             with contextlib.ExitStack() as held:
                 body = b"" if action == "models" else await self._bodies.read(request, held)
@@ -120,6 +123,13 @@ class Calls:
             took = round(time.monotonic() - began, 3)
             facts = {"request_id": envelope.request_id, "tenant": envelope.tenant, "status": status, "seconds": took}
             asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, partial(log.info, "request", **facts))
+
+    def _check_storage(self, envelope: Envelope) -> None:
+        """The last of Redis's memory is kept for other tenants, if there are any."""
+        if envelope.action in ("models", "count_tokens"):
+            return
+        if self._fullness.is_full_for(envelope.tenant) and len(self._process.config.tenant_names) > 1:
+            raise unavailable(f"Kedge's Redis is nearly full, and tenant {envelope.tenant} has used its share.")
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""

@@ -1,16 +1,25 @@
-"""How much of Redis's memory is taken."""
+"""How much of Redis's memory is taken, and by which tenants.
+
+A tenant's limits are multiples of what is still free. So one alone gets most of the memory, and never the last of it.
+"""
 
 import asyncio
+import contextlib
 import math
 import re
 import time
 from typing import NamedTuple
 
 import structlog
+from redis.exceptions import RedisError
 
+from shared.redis.census import Census
 from shared.redis.store import Store
 
-CROWDED = 0.85  # Batches stop short of this share.
+CROWDED = 0.85  # Below this share, no tenant is held back. Batches stop short of it.
+PACKED = 0.95  # Above this one, every tenant is, since the census can miss a few large keys.
+CALL_TIMES = 6  # A tenant's calls stop once it holds this many times what is free.
+LEAST_FREE = 0.01  # This share counts as free in a full Redis, so that a tenant with little of it is not blamed.
 LOOK_SECONDS = 1
 log = structlog.get_logger()
 
@@ -26,27 +35,44 @@ class Memory(NamedTuple):
         used = sizes.get("used_memory", 0) - sizes.get("mem_not_counted_for_evict", 0)
         return cls(used, sizes.get("maxmemory") or sizes.get("total_system_memory") or math.inf)
 
+    def is_over(self, share: float) -> bool:
+        return self.used > share * self.most
+
 
 class Fullness:
-    """A crowded Redis is given only what calls cannot do without, so that no tenant's edits or tools fill it."""
+    """Its answers are as of the last look. No call waits for the next."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._is_crowded = False
+        self._memory = Memory(0, math.inf)
+        self._census = Census(store)
         self._looked_at = -math.inf
+        self._looking: asyncio.Task[None] | None = None
 
-    def is_crowded(self) -> bool:
-        """As of the last look. No call waits for the next."""
-        if time.monotonic() >= self._looked_at + LOOK_SECONDS:
+    def is_tight_for(self, tenant: str) -> bool:
+        """Whether to store only what this tenant's calls cannot do without."""
+        return self._holds_over(tenant, 1) or self._memory.is_over(PACKED)
+
+    def is_full_for(self, tenant: str) -> bool:
+        """Whether what is left is for other tenants."""
+        return self._holds_over(tenant, CALL_TIMES)
+
+    def _holds_over(self, tenant: str, times: int) -> bool:
+        if not self._looking and time.monotonic() >= self._looked_at + LOOK_SECONDS:
             self._looked_at = time.monotonic()
-            self._store.ask("INFO", "memory").add_done_callback(self._answered)
-        return self._is_crowded
+            self._looking = asyncio.create_task(self._look())
+        used, most = self._memory
+        free = max(most - used, LEAST_FREE * used)
+        return self._memory.is_over(CROWDED) and self._census.bytes_of(tenant) > times * free
 
-    def _answered(self, answer: asyncio.Future[bytes]) -> None:
-        if answer.exception():
-            return
-        memory = Memory.of(answer.result())
-        was_crowded = self._is_crowded
-        self._is_crowded = memory.used > CROWDED * memory.most
-        if self._is_crowded and not was_crowded:
-            log.warning("Redis is nearly full, so new tool results are not compressed. Raise its maxmemory.")
+    async def _look(self) -> None:
+        with contextlib.suppress(RedisError):
+            before = self._memory
+            self._memory = Memory.of(await self._store.ask("INFO", "memory"))
+            if self._memory.is_over(CROWDED):
+                await self._census.count_more()
+                if not before.is_over(CROWDED):
+                    log.warning("Redis is nearly full. Raise its maxmemory.", holds_most=self._census.largest())
+            else:
+                self._census = Census(self._store)
+        self._looking = None

@@ -1,4 +1,4 @@
-"""What one tenant's faults, replies and stored text leave for the others."""
+"""What one tenant's faults and replies leave for the others."""
 
 import asyncio
 import json
@@ -12,10 +12,9 @@ import pytest
 from kedge.simulator import Reply
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES
-from shared.redis import fullness
 from tests.fleet import free_port
 from tests.gateway.conftest import CHEAP
-from tests.gateway.talk import Talk, table
+from tests.gateway.talk import Talk
 from tests.gateway.test_route import routes, told
 from tests.trust.client import until
 from workers.pipeline.reply.reader import ReplyReader
@@ -148,43 +147,3 @@ async def test_a_call_that_awaits_its_reply_holds_no_second_copy_of_its_body(ben
     calling.cancel()
     await asyncio.wait([calling])
     assert held < len(body) / 2
-
-
-@pytest.mark.real_redis
-async def test_a_nearly_full_redis_gets_no_new_edits_or_tools_and_the_old_edits_hold(bench, monkeypatch):
-    monkeypatch.setattr(fullness, "LOOK_SECONDS", 0)
-    redis = bench.store.client
-    talk = Talk().use_tool(table(1))
-    await bench.send(talk)
-    await redis.set("ballast", b"x" * (20 << 20))
-    await redis.config_set("maxmemory", round((await redis.info("memory"))["used_memory"] / 0.9))
-    try:
-        await bench.send(talk)  # It looks, for the next.
-        await bench.send(talk.use_tool(table(2)))
-        await bench.send(Talk().use_tool(), tenant="other")
-    finally:
-        await redis.config_set("maxmemory", 0)
-    await bench.send(talk)
-    await bench.send(talk.use_tool(table(3)))
-
-    def edited(call):
-        pairs = zip(call.body["messages"][2::2], talk.body()["messages"][2::2], strict=False)
-        return [sent["content"][0]["content"] != given["content"][0]["content"] for sent, given in pairs]
-
-    assert edited(bench.anthropic.calls[2]) == [True, False]
-    assert edited(bench.anthropic.calls[-1]) == [True, False, True]
-    assert not await redis.keys("*:other:tools:*")
-
-
-async def test_tools_that_redis_lacks_are_stored_by_a_later_call(bench):
-    talk = Talk()
-    for _ in range(3):
-        await bench.send(talk.use_tool())
-    await bench.store.ask("PING")
-    [key] = await bench.store.client.keys("*:tools:*")
-    tools = await bench.store.client.getdel(key)
-
-    for _ in range(2):
-        await bench.send(talk.use_tool())
-
-    assert await bench.store.ask("GET", key) == tools

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 import time
 
 import msgspec
@@ -48,6 +49,17 @@ class Rig:
         self.tasks.append(asyncio.create_task(run()))
         await process.pubsub.listening.wait()
         return process.pubsub
+
+    async def another_edge(self):
+        """One with the config as it is now. Gives its URL."""
+        self.port = free_port()
+        await self.start("edge", app.serve)
+        await until(self._is_listening)
+        return f"http://127.0.0.1:{self.port}"
+
+    def _is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     async def worker(self):
         async def serve(process):

@@ -15,8 +15,9 @@ from shared.config.settings import Config
 from shared.queue import protocol
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import Alive, Envelope, Offer, Pieces, Pull, Started, Ticket
-from shared.redis import keys
-from tests.trust.client import until
+from shared.redis import fullness, keys
+from tests.crowding import filled
+from tests.trust.client import Client, until
 from tests.trust.test_queue import QUEUE_LENGTH, client, lose, rig  # noqa: F401
 from workers.queue.fetch import Fetcher
 from workers.sink import Collected
@@ -56,6 +57,14 @@ class Channel(Collected):
 
     async def pull(self, indexes):
         return Pieces("call", "edge", Envelope("id", self.ticket.tenant, "messages"), [])
+
+
+async def settled_status(client):
+    """That of a call, once the edge's looks at Redis outweigh its earlier ones."""
+    for _ in range(60):
+        status = (await client.call()).status
+        await asyncio.sleep(0.002)
+    return status
 
 
 def overhear(post, kind):
@@ -113,6 +122,23 @@ async def test_a_full_worker_serves_a_tenant_that_has_none_of_it(rig, client):
 
     assert (await asyncio.wait_for(client.call(body=body(0)), 5)).status == 200
     assert await rig.store.ask("XLEN", keys.TICKETS) == 5
+
+
+@pytest.mark.parametrize(("tenants", "status"), [({}, 200), ({"default": {}, "other": {}}, 503)])
+async def test_the_last_of_redis_is_kept_from_the_tenant_that_filled_it_if_there_is_another(
+    rig, monkeypatch, tenants, status
+):
+    monkeypatch.setattr(fullness, "LOOK_SECONDS", 0)
+    rig.config = Config(tenants=tenants)
+    await Worker(rig).start()
+    ballast = keys.EDIT("other", "ballast")
+
+    async with Client(await rig.another_edge()) as client, filled(rig.store.client, ballast, 0.92):
+        assert await settled_status(client) == 200
+        await rig.store.ask("RENAME", ballast, keys.EDIT("default", "ballast"))
+        assert await settled_status(client) == status
+        await rig.store.ask("CONFIG", "SET", "maxmemory", 0)
+        assert await settled_status(client) == 200
 
 
 async def test_large_bodies_that_fill_a_workers_room_keep_only_their_own_tenant_waiting():

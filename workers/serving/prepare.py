@@ -122,7 +122,7 @@ class Preparer:
     def _policy(self, envelope: Envelope) -> Policy:
         settings = self._compression
         asked = envelope.headers.get(COMPRESSION_HEADER, LEVELS[-1])
-        highest: Level = "off" if self._conversations.fullness.is_crowded() else self._level
+        highest: Level = "off" if self._conversations.fullness.is_tight_for(envelope.tenant) else self._level
         for level in LEVELS:
             if level == asked.lower():
                 # A request can only lower the level.

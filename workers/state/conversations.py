@@ -98,7 +98,7 @@ class Conversations:
         self.trails.save(tenant, call.envelope.request_id, call.history, trail, call.trail)
         self.gaps.begin(tenant, trail)
         self._sightings.leave(tenant, call.snapshot.outlook, trail, call.trail, plan.target.provider.cache_ttl_seconds)
-        self.saved_context.keep_tools(call, plan.target, only_renews=self.fullness.is_crowded())
+        self.saved_context.keep_tools(call, plan.target, only_renews=self.fullness.is_tight_for(tenant))
         if cached_tokens(outcome):
             self.prefixes.head_is_warm(tenant, plan, outcome.began)
         if outcome.kept:
