@@ -1,4 +1,4 @@
-"""Reads request bodies, within a limit on each and on the large ones together."""
+"""Reads request bodies, within a limit on each, on all together and on the large ones together."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,18 @@ from shared.server.access import CALLER
 class Bodies:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._large = Allowance(int(limits.large_bodies_mb * 2**20))
+        self._all = Allowance(limits.bodies_bytes)
+        self._large = Allowance(limits.large_bodies_bytes)
 
     async def read(self, request: web.Request, held: contextlib.ExitStack) -> bytes:
-        """The inflated body. A large one counts against the allowance until `held` is closed."""
+        """The inflated body. It counts against the allowances until `held` is closed."""
         if request.content_type != "application/json":
             raise not_json()
         _check_size(request.content_length or 0)
         plain = "content-encoding" not in request.headers
         most = (plain and request.content_length) or MAX_BODY_BYTES
+        tenant = request[CALLER].tenant
+        await self._take_turn(self._all, min(most, LARGE_BODY_BYTES), tenant, held)
         pieces = []
         size = 0
         counted = False
@@ -33,8 +36,7 @@ class Bodies:
             size += len(piece)
             _check_size(size)
             if size > LARGE_BODY_BYTES and not counted:
-                await self._take_turn(most, request[CALLER].tenant)
-                held.callback(self._large.give, most, request[CALLER].tenant)
+                await self._take_turn(self._large, most, tenant, held)
                 counted = True
         return b"".join(pieces)
 
@@ -49,12 +51,12 @@ class Bodies:
         except (web.RequestPayloadError, HttpProcessingError):
             raise Refusal(400, "The body is cut short, or does not match its content-encoding.") from None
 
-    async def _take_turn(self, size: int, tenant: str) -> None:
+    async def _take_turn(self, room: Allowance, size: int, tenant: str, held: contextlib.ExitStack) -> None:
         try:
-            async with asyncio.timeout(self._limits.queue_wait_seconds):
-                await self._large.take(size, tenant)
+            await room.take(size, tenant, self._limits.queue_wait_seconds)
         except TimeoutError:
-            raise unavailable("Kedge is holding as many large requests as it may.") from None
+            raise unavailable("Kedge is holding as many bytes of requests as it may.") from None
+        held.callback(room.give, size, tenant)
 
 
 def _check_size(size: int) -> None:

@@ -39,7 +39,7 @@ spec:
               sleep: {seconds: 5} # Keep listening until the Service has stopped sending calls here.
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 1536Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

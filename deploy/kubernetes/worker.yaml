@@ -34,7 +34,7 @@ spec:
             periodSeconds: 5
           resources:
             requests: {cpu: 750m, memory: 384Mi}
-            limits: {memory: 1536Mi}
+            limits: {memory: 2Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

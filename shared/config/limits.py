@@ -21,6 +21,7 @@ class Limits(Section):
     queue_length: PositiveInt = 2000
     queue_wait_seconds: PositiveFloat = 20
     calls_per_worker: PositiveInt = 2000
+    bodies_mb: float = Field(default=512, ge=4)
     large_bodies_mb: float = Field(default=96, ge=32)
     provider_silence_seconds: PositiveFloat = 600
     reply_seconds: PositiveFloat = 3600
@@ -28,6 +29,14 @@ class Limits(Section):
     slow_client_seconds: PositiveFloat = 60
     keep_alive_seconds: PositiveFloat = 10
     drain_seconds: NonNegativeFloat = 600
+
+    @property
+    def bodies_bytes(self) -> int:
+        return int(self.bodies_mb * 2**20)
+
+    @property
+    def large_bodies_bytes(self) -> int:
+        return int(self.large_bodies_mb * 2**20)
 
 
 class Batches(Section):

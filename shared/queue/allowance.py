@@ -23,14 +23,16 @@ class Allowance:
         self._held: dict[str, int] = {}
         self._waiting: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
 
-    async def take(self, size: int, tenant: str = "") -> None:
+    async def take(self, size: int, tenant: str = "", seconds: float | None = None) -> None:
+        """Raises `TimeoutError` if there is no room within that time."""
         if not size or (tenant not in self._waiting and self._grant(size, tenant)):
             return
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(tenant, deque()).append((size, turn))
         try:
-            await turn
-        except asyncio.CancelledError:
+            async with asyncio.timeout(seconds):
+                await turn
+        except (asyncio.CancelledError, TimeoutError):
             self.give(0 if turn.cancelled() else size, tenant)
             raise
 

@@ -6,20 +6,28 @@ import asyncio
 import contextlib
 import json
 import random
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import msgspec
 import pytest
+from aiohttp import StreamReader
+from aiohttp.test_utils import make_mocked_request
 
 from edge import dispatch
+from edge.bodies import Bodies
 from shared.config.settings import Config
+from shared.dialects.errors import Refusal
 from shared.queue import protocol
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import Alive, Envelope, Offer, Pieces, Pull, Started, Ticket
 from shared.redis import fullness, keys
+from shared.server.access import CALLER
 from tests.crowding import filled
 from tests.trust.client import Client, until
 from tests.trust.test_queue import QUEUE_LENGTH, client, lose, rig  # noqa: F401
 from workers.queue.fetch import Fetcher
+from workers.queue.occupancy import Occupancy
 from workers.sink import Collected
 
 pytestmark = pytest.mark.real_redis
@@ -139,6 +147,89 @@ async def test_the_last_of_redis_is_kept_from_the_tenant_that_filled_it_if_there
         assert await settled_status(client) == status
         await rig.store.ask("CONFIG", "SET", "maxmemory", 0)
         assert await settled_status(client) == 200
+
+
+class Slow(Worker):
+    """Holds each call until it is told to go on."""
+
+    def __init__(self, site, *, lightens=False):
+        super().__init__(site)
+        self.lightens, self.running, self.go_on = lightens, 0, asyncio.Event()
+
+    async def answer(self, envelope, given, line):
+        line.started(False)
+        if self.lightens:
+            line.lightened()
+        self.running += 1
+        await self.go_on.wait()
+        await line.send(b"{}", last=True, status=200, headers={"content-type": "application/json"})
+
+
+def calls_of_almost_2_mb(client, count):
+    return [asyncio.create_task(client.call(body={"text": str(number) * 1_900_000})) for number in range(count)]
+
+
+async def test_a_worker_full_of_ordinary_bodies_leaves_calls_to_another(rig, client):
+    rig.config = Config(limits={"bodies_mb": 4, "drain_seconds": 0})
+    full = await Slow(rig).start()
+    calls = calls_of_almost_2_mb(client, 5)
+    await until(lambda: full.running == 2)
+    await asyncio.sleep(0.2)
+
+    other = await Worker(rig).start()
+    await until(lambda: len(other.sent) == 3, seconds=5)
+    full.go_on.set()
+
+    assert [result.status for result in await asyncio.gather(*calls)] == [200] * 5
+    assert full.running == 2
+
+
+async def test_a_body_that_its_call_has_let_go_of_takes_no_room(rig, client):
+    rig.config = Config(limits={"bodies_mb": 4, "drain_seconds": 0})
+    worker = await Slow(rig, lightens=True).start()
+    calls = calls_of_almost_2_mb(client, 5)
+
+    await until(lambda: worker.running == 5, seconds=5)
+    worker.go_on.set()
+
+    assert [result.status for result in await asyncio.gather(*calls)] == [200] * 5
+
+
+def test_ordinary_bodies_that_fill_a_worker_leave_another_tenant_an_equal_share():
+    occupancy = Occupancy(Config(limits={"bodies_mb": 8}).limits)
+
+    def admitted(tenant):
+        ticket = Ticket(protocol.VERSION, "call", "edge", tenant, 1 << 20, [], 0)
+        count = 0
+        while occupancy.has_room(ticket):
+            occupancy.enter(ticket, held)
+            count += 1
+        return count
+
+    with contextlib.ExitStack() as held:
+        assert (admitted("greedy"), admitted("modest"), occupancy.free_slots > 0) == (8, 4, False)
+    assert admitted("greedy") == 8
+
+
+async def test_an_edge_full_of_ordinary_bodies_reads_no_more_of_their_tenants():
+    bodies = Bodies(Config(limits={"bodies_mb": 4, "queue_wait_seconds": 0.05}).limits)
+
+    async def status(tenant):
+        payload = StreamReader(Mock(), 1 << 30, loop=asyncio.get_running_loop())
+        payload.feed_data(b"x" * (1 << 20))
+        payload.feed_eof()
+        headers = {"content-type": "application/json", "content-length": str(1 << 20)}
+        request = make_mocked_request("POST", "/", headers, payload=payload)
+        request[CALLER] = SimpleNamespace(tenant=tenant)
+        try:
+            return len(await bodies.read(request, held)) and 200
+        except Refusal as refusal:
+            return refusal.status
+
+    with contextlib.ExitStack() as held:
+        assert [await status("greedy") for _ in range(5)] == [200] * 4 + [503]
+        assert await status("modest") == 200
+    assert await status("greedy") == 200
 
 
 async def test_large_bodies_that_fill_a_workers_room_keep_only_their_own_tenant_waiting():

@@ -21,7 +21,7 @@ class Fetcher:
     def __init__(self, config: Config) -> None:
         self._limits = config.limits
         self._transit = Allowance(TRANSIT_BYTES)
-        self._large = Allowance(int(config.limits.large_bodies_mb * 2**20))
+        self._large = Allowance(config.limits.large_bodies_bytes)
         self._bodies: EarlierCalls[Shelved] = EarlierCalls(config.cache.history_memory_mb * 2**20)
         self._unshelved: list[tuple[Ticket, bytes]] = []
 
@@ -31,8 +31,7 @@ class Fetcher:
         if ticket.size > protocol.LARGE_BODY_BYTES:
             dialect = (await channel.pull([])).envelope.dialect  # The claim cannot wait for room.
             try:
-                async with asyncio.timeout(self._limits.queue_wait_seconds):
-                    await self._large.take(ticket.size, ticket.tenant)
+                await self._large.take(ticket.size, ticket.tenant, self._limits.queue_wait_seconds)
             except TimeoutError:
                 await refuse(channel, dialect, unavailable("Kedge is running as many large requests as it may."))
                 return False

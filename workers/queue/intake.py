@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,7 +12,6 @@ from prometheus_client import Gauge, Histogram
 from redis.exceptions import RedisError
 
 from shared.queue import protocol
-from shared.queue.allowance import has_room
 from shared.queue.protocol import GROUP, Alive, AnyNote, Cancel, Envelope, Offer, Pieces, Ticket
 from shared.redis import keys, presence
 from shared.redis.link import Link
@@ -20,6 +19,7 @@ from shared.server.role import Process
 from shared.telemetry import metrics
 from workers.queue.edge_channel import EdgeChannel
 from workers.queue.fetch import Fetcher
+from workers.queue.occupancy import Occupancy
 from workers.sink import Sink
 
 UNCLAIMED_MS = 2000  # A ticket that was read this long ago, and never claimed, was read by a dead worker.
@@ -42,7 +42,7 @@ class Intake:
         self._limits = process.config.limits
         self._channels: dict[str, EdgeChannel] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._running: Counter[str] = Counter()  # Calls, by tenant.
+        self._occupancy = Occupancy(self._limits)
         self._fetcher = Fetcher(process.config)
         self._looked_at = b"0"  # The last ticket that this worker saw while it was full.
         self._reaped_at = 0.0
@@ -58,7 +58,7 @@ class Intake:
         """Run calls until the process is told to stop, then finish those that are begun."""
         link = self._store.link()
         while not self._process.stopping.is_set():
-            room = min(TICKETS_AT_ONCE, self._limits.calls_per_worker - len(self._channels))
+            room = min(TICKETS_AT_ONCE, self._occupancy.free_slots)
             if not self._pubsub.listening.is_set():
                 await asyncio.sleep(PAUSE_SECONDS)
             elif room <= 0:
@@ -116,11 +116,8 @@ class Intake:
             entries = await self._store.ask("XRANGE", keys.TICKETS, b"(" + self._looked_at, "+", "COUNT", 500)
             for entry, fields in entries:
                 self._looked_at = entry
-                if (ticket := read_ticket(fields[1])) and self._has_room(ticket):
+                if (ticket := read_ticket(fields[1])) and self._occupancy.has_room(ticket):
                     self._start(ticket, entry, None)
-
-    def _has_room(self, ticket: Ticket) -> bool:
-        return has_room(1, ticket.tenant, self._running, self._limits.calls_per_worker)
 
     def _claim(self, entries: list[Any]) -> None:
         for entry, fields in filter(None, entries):
@@ -131,7 +128,8 @@ class Intake:
 
     def _consider(self, offer: Offer) -> None:
         ticket = offer.ticket
-        if ticket.version <= protocol.VERSION and self._has_room(ticket) and not self._process.stopping.is_set():
+        can_run = ticket.version <= protocol.VERSION and self._occupancy.has_room(ticket)
+        if can_run and not self._process.stopping.is_set():
             self._start(ticket, None, offer)
         else:
             self._pubsub.send(offer.sender, Cancel(offer.call, self._pubsub.name))
@@ -141,17 +139,15 @@ class Intake:
             return
         QUEUE_WAIT.observe(max(0, time.time() - ticket.queued_at))
         channel = self._channels[ticket.call] = EdgeChannel(self._process, ticket)
-        self._running[ticket.tenant] += 1
+        self._occupancy.enter(ticket, channel.held)
         task = self._tasks[ticket.call] = asyncio.create_task(self._run(channel, entry, offer))
         task.add_done_callback(lambda _: self._finish(ticket))
 
     def _finish(self, ticket: Ticket) -> None:
-        del self._channels[ticket.call]
+        self._channels.pop(ticket.call).held.close()
+        self._occupancy.leave(ticket)
         if self._tasks.pop(ticket.call).cancelled():
             self._fetcher.forget(ticket)
-        self._running[ticket.tenant] -= 1
-        if not self._running[ticket.tenant]:
-            del self._running[ticket.tenant]
 
     def _pass_over(self, entry: bytes) -> None:
         """Leave a ticket where a newer worker's reaper takes it at once, unless its edge must have given up."""
@@ -165,7 +161,7 @@ class Intake:
         self._store.tell("XDEL", keys.TICKETS, entry)
 
     async def _run(self, channel: EdgeChannel, entry: bytes | None, offer: Offer | None) -> None:
-        with channel.held, contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError):
             try:
                 if not await self._fetcher.make_room(channel):
                     return
