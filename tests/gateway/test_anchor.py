@@ -7,6 +7,7 @@ import pytest
 from kedge.simulator import Reply, ToolCall
 from shared.dialects import MESSAGES
 from shared.queue.protocol import Envelope
+from shared.redis import keys
 from tests.gateway.conftest import CHEAP, DEAR
 from tests.gateway.talk import DIALECTS, MARKER, Talk, extends, table, words
 from workers.pipeline.edits.anchor import UNEDITED, Known, Policy, anchor
@@ -14,6 +15,7 @@ from workers.pipeline.history.chain import History
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.thinking import BETA
 from workers.serving.histories import Histories
+from workers.state import ledger
 
 DEDUPE = '[compression]\nlevel = "dedupe"'
 FILE = "\n".join(f"{n}\t{words(n, 9)}" for n in range(1, 50))
@@ -27,6 +29,12 @@ def results(call):
 
 def given(talk):
     return [step[3] for step in talk.steps if step[0] == "tool"]
+
+
+def digests_in(script_run):
+    """How many results one run of a script is about."""
+    _, names, *arguments = script_run
+    return len(arguments[6]) // 64 if keys.LEDGER_EPOCH in names else 0
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -95,6 +103,26 @@ async def test_edits_survive_a_new_date_in_the_system_prompt(bench):
     before, after = map(results, bench.anthropic.calls[-2:])
     assert after == before
     assert len(after[2]) < len(FILE) / 5
+
+
+async def test_a_long_history_goes_to_the_ledger_in_slices_and_keeps_every_edit(bench, monkeypatch):
+    monkeypatch.setattr(ledger, "VISIT_RESULTS", 2)
+    talk = Talk()
+    for number in range(7):
+        await bench.send(talk.use_tool(table(number)))
+    sizes = []
+    run = bench.store.run
+    monkeypatch.setattr(bench.store, "run", lambda *given: sizes.append(digests_in(given)) or run(*given))
+    talk.system += " Today is Tuesday."
+
+    await bench.send(talk.reply(), worker=bench.worker())
+    await bench.send(elsewhere := Talk(tag="elsewhere").use_tool().use_tool().use_tool().use_tool().use_tool())
+    await bench.send(elsewhere, worker=bench.worker())
+
+    before, after, first, again = map(results, bench.anthropic.calls[-4:])
+    assert after == before and not set(after) & set(given(talk))
+    assert again == first
+    assert max(sizes) == 2
 
 
 async def test_a_note_is_not_replayed_once_the_text_that_it_points_at_is_gone(bench):

@@ -11,6 +11,8 @@ from shared.redis.store import Script, Store
 from workers.pipeline.edits.anchor import Anchored, Entry, Known, lacking, results
 from workers.pipeline.history.chain import History
 
+VISIT_RESULTS = 2000  # Redis serves nobody else during a visit, and this many take it about 15 ms.
+
 # Redis loses writes from some moment on, so a worker's own count of its visits falls if any that it saw are lost.
 # KEYS: that count. ARGV: what it should be, and its life in ms; the prefixes of entries, of pointers to a result's
 # latest edit and of those to its first; their life in ms; and for each result two digests in hex: the chain's, and
@@ -92,7 +94,7 @@ class Ledger:
             unknown = lacking(history, entries)
             if not results(history) or (hopeful and unknown and unknown[0] >= history.answered):
                 return Reading(Known(entries), witness, until)
-            found = await self._visit(_READ, witness, tenant, history, unknown)
+            found = await self._read_all(witness, tenant, history, unknown)
             if found is not None:
                 return Reading(_known(entries, unknown, found), witness, until)
 
@@ -104,8 +106,9 @@ class Ledger:
     async def write(self, tenant: str, history: History, reading: Reading, anchored: Anchored) -> bool:
         """False if the ledger holds something else."""
         new = anchored.new
-        if new and not await self._visit(_WRITE, reading.witness, tenant, history, new, *new.values()):
-            return False
+        for indexes in _slices(list(new)):
+            if not await self._visit(_WRITE, reading.witness, tenant, history, indexes, *map(new.__getitem__, indexes)):
+                return False
         history.memo[Ledger] = _Remembered(anchored.entries, history.chain, reading.witness, reading.until)
         return True
 
@@ -120,6 +123,16 @@ class Ledger:
             return last.entries, last.until
         shared = (index for index in last.entries if index < len(chain) and chain[index] == last.chain[index])
         return {index: last.entries[index] for index in shared}, last.until
+
+    async def _read_all(self, witness: str, tenant: str, history: History, indexes: list[int]) -> list[Any] | None:
+        """Newest first. Writes go oldest first, so whatever was written before an entry that is seen is seen too."""
+        found: list[Any] = []
+        for some in reversed(_slices(indexes) or [[]]):  # Even an empty visit shows whether writes were lost.
+            rows = await self._visit(_READ, witness, tenant, history, some)
+            if rows is None:
+                return None
+            found = rows + found
+        return found
 
     async def _visit(
         self, script: Script, witness: str, tenant: str, history: History, indexes: Iterable[int], *entries: Entry
@@ -142,6 +155,10 @@ class Ledger:
     def _forget(self) -> None:
         self._witness = _new_witness()
         self._visits = 0
+
+
+def _slices(indexes: list[int]) -> list[list[int]]:
+    return [indexes[start : start + VISIT_RESULTS] for start in range(0, len(indexes), VISIT_RESULTS)]
 
 
 def _new_witness() -> str:
