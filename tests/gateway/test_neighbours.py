@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from kedge.simulator import Reply
+from shared import wire
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES
 from tests.fleet import free_port
@@ -80,6 +81,32 @@ async def test_a_large_reply_is_parsed_and_a_large_request_routed_off_the_event_
     await bench.send(Talk(model="agent").use_tool())
 
     assert len(threads) == 2 and threading.main_thread() not in threads
+
+
+async def test_no_turn_of_a_long_history_is_parsed_or_written_on_the_event_loop_for_a_translated_call(
+    bench, monkeypatch
+):
+    on_the_loop = []
+
+    def noted(work):
+        def run(*given):
+            if threading.current_thread() is threading.main_thread():
+                on_the_loop.append(work)
+            return work(*given)
+
+        return run
+
+    bench.worker(routes(targets=(CHEAP,)))
+    talk = Talk(model="agent")
+    for number in range(200):
+        talk.use_tool(f"{number} {'x' * 1000}")
+    body = json.dumps(talk.body()).encode()
+    monkeypatch.setattr(wire, "loads", noted(wire.loads))
+    monkeypatch.setattr(wire, "dumps", noted(wire.dumps))
+
+    await bench.send(body)
+
+    assert 0 < len(on_the_loop) < 100
 
 
 async def test_large_replies_count_for_their_size_and_keep_only_their_own_tenants_large_ones_waiting(monkeypatch):

@@ -15,15 +15,18 @@ from workers.pipeline.call import Call
 from workers.pipeline.edits.anchor import LEVELS, Known, Policy, anchor
 from workers.pipeline.history.blocks import BYTES_PER_TOKEN
 from workers.pipeline.history.chain import History
+from workers.pipeline.history.part import views
 from workers.pipeline.history.request import Request
 from workers.pipeline.planning.plan import Plan, PlanOptions, plan
+from workers.pipeline.rewrite import Rewriter
 from workers.pipeline.route import Candidate, route
 from workers.pipeline.target import Target
 from workers.pipeline.translate import keeps_state
 from workers.serving.histories import Histories
-from workers.serving.offload import compute
+from workers.serving.offload import LIGHT_BYTES, compute
 from workers.state.conversations import Conversations
 from workers.state.ledger import Ledger
+from workers.state.saved_context import reasoning_keys
 from workers.targets.catalog import Catalog
 
 COMPRESSION_HEADER = "x-kedge-compression"
@@ -93,12 +96,14 @@ class Preparer:
         options = options or PlanOptions()
         if call.trail and call.trail.drops_thinking:
             options = replace(options, drop_thinking=True)
-        if keeps_state(call.envelope.dialect, target.provider):
-            options = replace(options, kept=await self._conversations.saved_context.reasoning(call, target))
         size = call.history.unread_bytes
         if not call.trail or call.trail.target != target.id:  # Every turn is yet to be fitted to this target.
             size = max(size, call.history.tokens * BYTES_PER_TOKEN)
-        return await compute(call.envelope.tenant, size, plan, call, target, options)
+        tenant = call.envelope.tenant
+        if keeps_state(call.envelope.dialect, target.provider):
+            names = await compute(tenant, size, reasoning_keys, call, target)
+            options = replace(options, kept=await self._conversations.saved_context.reasoning(names))
+        return await compute(tenant, size, _plan_ahead if size > LIGHT_BYTES else plan, call, target, options)
 
     async def _anchor(self, tenant: str, history: History, policy: Policy, *, writes: bool) -> _Anchoring:
         """Where another worker wrote an entry first, start again from that."""
@@ -128,3 +133,11 @@ class Preparer:
                 # A request can only lower the level.
                 return Policy(min(highest, level, key=LEVELS.index), settings.skip_tools, settings.read_tools)
         raise Refusal(400, f"{COMPRESSION_HEADER} must be one of {', '.join(LEVELS)}.")
+
+
+def _plan_ahead(call: Call, target: Target, options: PlanOptions) -> Plan:
+    """The plan, and the work on each turn that sending it would do on the event loop. The turns remember that."""
+    planned = plan(call, target, options)
+    views(planned.request.turns)
+    Rewriter(call, planned)
+    return planned

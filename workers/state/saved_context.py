@@ -63,15 +63,8 @@ class SavedContext:
         if not await self._store.ask("EXISTS", _reasoning_key(call, target, len(call.history.blocks), identity)):
             raise RedisError("a reply's reasoning was not stored")
 
-    async def reasoning(self, call: Call, target: Target) -> dict[int, Json]:
-        """By the index of the turn that it belongs to."""
-        history = call.history
-        request = call.history.request
-        names = {
-            index: _reasoning_key(call, target, history.starts[index], reply_identity(part, request.dialect))
-            for index, part in enumerate(request.turns)
-            if history.turns[index].role == "assistant"
-        }
+    async def reasoning(self, names: dict[int, str]) -> dict[int, Json]:
+        """What is stored under `reasoning_keys`."""
         found = zip(names, await self._read(names.values()), strict=True)
         return {index: wire.loads(value) for index, value in found if value}
 
@@ -94,6 +87,17 @@ class SavedContext:
     async def _read(self, names: Iterable[str]) -> list[bytes]:
         found: list[bytes] = await self._store.run(_READ, list(names), self._life)
         return found
+
+
+def reasoning_keys(call: Call, target: Target) -> dict[int, str]:
+    """By the index of the turn that the reasoning belongs to."""
+    history = call.history
+    request = call.history.request
+    return {
+        index: _reasoning_key(call, target, history.starts[index], reply_identity(part, request.dialect))
+        for index, part in enumerate(request.turns)
+        if history.turns[index].role == "assistant"
+    }
 
 
 def _tools_key(tenant: str, target: Target, toolset: bytes) -> str:
