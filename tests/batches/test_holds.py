@@ -23,6 +23,6 @@ async def test_a_hold_is_stored_though_redis_is_away_for_a_moment(monkeypatch):
     run.runtime.budgets.hold = AsyncMock(return_value=hold)
     monkeypatch.setattr(sorter, "worst_case", AsyncMock())
 
-    await sorter.ItemSorter(run, Mock())._hold(Mock(number=7), Mock())
+    await sorter.ItemSorter(run, Mock())._hold(Mock(number=7), Mock(), Mock())
 
     assert stored == {("holds", 7): hold}

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 
 from shared import wire
 from tests.fleet import Fleet
-from workers.serving import offload
+from workers import offload
 
 VECTORS = b'{"object":"list","model":"m","data":[{"object":"embedding","index":0,"embedding":[0.30000001192092896]}]'
 USAGE = b',"usage":{"prompt_tokens":1200,"total_tokens":1200}}'

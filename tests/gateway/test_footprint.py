@@ -17,15 +17,18 @@ from shared.queue.protocol import Envelope, piece_digests
 from shared.recent import STALE_SECONDS, Recent
 from tests.gateway.conftest import DEAR
 from tests.gateway.talk import DIALECTS, Talk, table, words
-from workers import shelf
+from tests.team.test_spending import document, pdf
+from tests.trust.client import until
+from workers import offload, shelf
 from workers.pipeline.edits import anchor
 from workers.pipeline.edits.compress import index as source_index
 from workers.pipeline.edits.compress import source
 from workers.pipeline.history import parse
 from workers.pipeline.history.chain import History
-from workers.serving import offload
+from workers.pipeline.planning.ping import Ping
 from workers.serving.histories import Histories
 from workers.sink import Collected
+from workers.spending import worst_case
 
 ENVELOPE = Envelope("id", "default", "messages", headers={"x-api-key": "key"})
 
@@ -35,6 +38,14 @@ def long_talk(name="", dialect="messages"):
     for number in range(20):
         talk.use_tool(f"{name}{words(number, 800)}")
     return talk
+
+
+def held_by_kedge():
+    """The bytes that it has kept since tracing began, which this ends."""
+    ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("workers", "shared", "simplejson")]
+    traces = tracemalloc.take_snapshot().filter_traces(ours).traces
+    tracemalloc.stop()
+    return sum(trace.size for trace in traces)
 
 
 def encoded(body):
@@ -110,6 +121,68 @@ async def test_a_call_lets_go_of_its_body_once_its_reply_has_begun(bench):
     assert (sink.status, holders) == (200, [0])
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_kept"), [({}, True), ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, False)]
+)
+async def test_with_keep_warm_a_call_keeps_its_body_only_if_it_can_be_pinged(bench, fields, is_kept):
+    sink = Stalled()
+
+    await bench.worker("[cache]\nkeep_warm = true").answer(
+        ENVELOPE, encoded(long_talk().body(max_tokens=2000, **fields)), sink
+    )
+
+    assert (sink.status, sink.is_light.is_set()) == (200, not is_kept)
+
+
+async def test_a_call_that_is_held_for_pings_does_not_keep_its_tenants_gaps(bench, monkeypatch):
+    pings = []
+    after = Ping.after
+    monkeypatch.setattr(Ping, "after", lambda *given: pings.append((given[0], after(*given))) or pings[-1][1])
+    bench.worker("[cache]\nkeep_warm = true")
+
+    await bench.send(long_talk())
+
+    [(call, ping)] = pings
+    assert call.snapshot.gaps and not ping.call.snapshot.gaps and not ping.plan.forecast.gaps
+
+
+async def test_counting_a_pdfs_pages_for_a_budget_leaves_none_of_its_text(bench):
+    bench.worker("[tenants.default]\nbudget_usd = 1000")
+
+    def asking(data):
+        return encoded(Talk().body(messages=[{"role": "user", "content": [document(data=data)]}]))
+
+    await bench.send(asking(pdf(1)))
+    body = asking("QUJD" * 100_000)
+    tracemalloc.start()
+
+    await bench.send(body)
+
+    bench.anthropic.calls.clear()
+    assert held_by_kedge() < len(body) / 2
+
+
+async def test_one_tenants_pdfs_keep_no_others_waiting_to_be_counted(bench, monkeypatch):
+    may_end = threading.Event()
+    slow = []
+    monkeypatch.setattr(worst_case, "_pages", lambda data: data == "Qm9i" or slow.append(data) or may_end.wait(30))
+    bench.worker("[tenants.ada]\nbudget_usd = 1000\n[tenants.bob]\nbudget_usd = 1000")
+
+    def send(tenant, data):
+        body = Talk().body(messages=[{"role": "user", "content": [document(data=data)]}])
+        return asyncio.create_task(bench.send(body, tenant=tenant))
+
+    adas = [send("ada", f"QQ{number:02}") for number in range(40)]
+    await until(lambda: slow)
+    await asyncio.sleep(0.1)
+    try:
+        await asyncio.wait_for(send("bob", "Qm9i"), 10)
+        assert len(slow) == 1
+    finally:
+        may_end.set()
+        await asyncio.gather(*adas)
+
+
 async def test_a_translated_call_leaves_one_copy_of_its_text(bench):
     worker = bench.worker(f"[models.agent]\ntargets = [{DEAR}]")
     await bench.send(Talk("chat", "agent").use_tool())
@@ -122,10 +195,7 @@ async def test_a_translated_call_leaves_one_copy_of_its_text(bench):
     await bench.send(body, "chat", worker=worker, headers={"x-kedge-compression": "off"})
 
     bench.anthropic.calls.clear()
-    ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("workers", "shared", "simplejson")]
-    held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
-    tracemalloc.stop()
-    assert len(body) < held < 1.5 * len(body)
+    assert len(body) < held_by_kedge() < 1.5 * len(body)
 
 
 async def test_a_translated_call_chains_only_its_new_blocks(bench, monkeypatch):

@@ -18,8 +18,9 @@ from tests.gateway.conftest import CHEAP
 from tests.gateway.talk import Talk
 from tests.gateway.test_route import routes, told
 from tests.trust.client import until
+from workers import offload
 from workers.pipeline.reply.reader import ReplyReader
-from workers.serving import exchange, offload, prepare, whole_reply
+from workers.serving import exchange, prepare, whole_reply
 
 SHARED_KEY = f"""
 [failover]

@@ -17,7 +17,7 @@ from shared.queue.protocol import Envelope
 from shared.redis.store import patiently
 from shared.usage.record import Record
 from workers.batches.runtime import BatchRuntime
-from workers.serving.offload import compute
+from workers.offload import compute
 from workers.state.batches import BatchState
 
 Kind = Literal["succeeded", "errored", "canceled", "expired"]

@@ -119,7 +119,7 @@ class ItemSorter:
             if target.provider.batch == "fleet":
                 self._for_fleet.add(item.number)
             elif not (may_wait and self._follows(item, call, plan)):
-                await self._hold(item, plan)
+                await self._hold(item, call, plan)
                 betas = plan.headers.get("anthropic-beta", "")
                 lane = Lane(item.model, target.name, plan.request.dialect.name, betas, plan.options.drop_thinking)
                 body = self._lanes[lane][item.number] = plan.request.encode()
@@ -143,11 +143,11 @@ class ItemSorter:
         self._followers[item.number] = tokens * scale * ((rates.write_long if plan.long else rates.write) - rates.read)
         return True
 
-    async def _hold(self, item: Item, plan: Plan) -> None:
+    async def _hold(self, item: Item, call: Call, plan: Plan) -> None:
         """The hold is stored, to outlive this worker. The item's result releases it."""
         run = self._run
         if self._runtime.budgets.of(run.envelope) and not await run.state.has("holds", item.number):
-            worst = await worst_case(plan)
+            worst = await worst_case(call, plan)
             hold = await self._runtime.budgets.hold(run.envelope, plan.target, worst, seconds=DAY + GRACE_SECONDS)
             await patiently(partial(run.state.put, "holds", item.number, hold))
 

@@ -10,12 +10,12 @@ from shared import wire
 from shared.dialects import CHAT
 from shared.queue.protocol import Envelope
 from shared.usage.record import Tokens
+from workers.offload import compute
 from workers.pipeline import embedding
 from workers.pipeline.embedding import EmbeddingCall, Progress
 from workers.pipeline.planning.headers import forwarded_headers, forwarded_query, route_headers
 from workers.pipeline.route import Candidate, route_alone
 from workers.serving.failover import Failover
-from workers.serving.offload import compute
 from workers.serving.whole_reply import read_whole
 from workers.sink import Sink
 from workers.spending.attempt_span import trace_attempt

@@ -13,6 +13,7 @@ from shared.dialects import RESPONSES
 from shared.dialects.errors import Refusal
 from shared.redis.faults import refusal_for
 from shared.usage.record import OutcomeKind
+from workers.offload import compute_to_the_end
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.cache.trail import Trail
 from workers.pipeline.call import Call
@@ -21,7 +22,6 @@ from workers.pipeline.planning.plan import Plan
 from workers.pipeline.reply import faults
 from workers.pipeline.rewrite import Rewriter
 from workers.serving.keep_warm import KeepWarm
-from workers.serving.offload import compute_to_the_end
 from workers.serving.outlet import Outlet
 from workers.serving.recorder import Recorder
 from workers.serving.whole_reply import read_whole
@@ -69,7 +69,7 @@ class Sender:
             await self.prefixes.take_turn(attempt.call, attempt.plan, attempt.patience, leading)
             await sink.confirm()
             if self.recorder.has_budget(attempt.call):
-                attempt = replace(attempt, document_tokens=await likely_document_tokens(attempt.plan))
+                attempt = replace(attempt, document_tokens=await likely_document_tokens(attempt.call, attempt.plan))
             hold = await self.recorder.reserve(attempt.call, attempt.plan)
             await Exchange(self, attempt, sink, hold, leading).run()
         finally:

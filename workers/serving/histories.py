@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from shared.queue.protocol import Envelope
 from shared.recent import Recent
+from workers.offload import compute
 from workers.pipeline.history.chain import History, check
 from workers.pipeline.history.parse import Parsed, Unchanged, parse, turns_start
 from workers.pipeline.history.request import TURNS, Part, Request
 from workers.pipeline.history.runs import RESTLESS_TURNS
-from workers.serving.offload import compute
 
 SHORTEST_NAMED = 2048  # Bytes of turns. Fewer are parsed as fast as they are found.
 SHARED_FIELDS = ("tools", "system", "instructions")

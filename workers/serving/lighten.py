@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from workers.offload import LIGHT_BYTES
 from workers.pipeline.call import Call
 from workers.pipeline.history.part import shrink_all
+from workers.pipeline.planning.ping import may_ping
 from workers.pipeline.planning.plan import Plan
-from workers.serving.offload import LIGHT_BYTES
 from workers.sink import Sink
 
 
@@ -39,7 +40,8 @@ class Lightening:
         history = self.call.history
         given = history.request
         shrink_all(given.turns + self.call.anchored.turns + self.plan.request.turns)
-        if given.loan and not self.call.snapshot.keeps_warm:  # A ping sends the turns again.
+        is_sent_again = self.call.snapshot.keeps_warm and may_ping(self.plan)
+        if given.loan and not is_sent_again:
             given.loan.end(sparing=history.declaring)
             if self.plan.request.dialect is given.dialect:  # A translation is as large as the body, and stays.
                 self.lightened()

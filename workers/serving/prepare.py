@@ -11,6 +11,7 @@ from shared.config.savings import Level
 from shared.config.settings import Config
 from shared.dialects.errors import Refusal
 from shared.queue.protocol import Envelope
+from workers.offload import LIGHT_BYTES, compute
 from workers.pipeline.call import Call
 from workers.pipeline.edits.anchor import LEVELS, Known, Policy, anchor
 from workers.pipeline.history.blocks import BYTES_PER_TOKEN
@@ -23,7 +24,6 @@ from workers.pipeline.route import Candidate, route
 from workers.pipeline.target import Target
 from workers.pipeline.translate import keeps_state
 from workers.serving.histories import Histories
-from workers.serving.offload import LIGHT_BYTES, compute
 from workers.state.conversations import Conversations
 from workers.state.ledger import Ledger
 from workers.state.saved_context import reasoning_keys

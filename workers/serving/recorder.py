@@ -30,7 +30,7 @@ class Recorder:
         """Before the provider is called. Raises `Refusal` if the budget has no room."""
         if not self.has_budget(call):
             return None
-        return await self._budgets.hold(call.envelope, plan.target, await worst_case(plan, output_tokens))
+        return await self._budgets.hold(call.envelope, plan.target, await worst_case(call, plan, output_tokens))
 
     def settle(self, outcome: Outcome, hold: Hold | None) -> None:
         if hold:

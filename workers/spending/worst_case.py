@@ -1,6 +1,5 @@
 """The most tokens that a call could be billed for. It holds their price of a budget."""
 
-import asyncio
 import base64
 import io
 import logging
@@ -9,6 +8,8 @@ from typing import Any
 
 from shared.dialects import OUTPUT_LIMIT_FIELDS
 from shared.usage.record import Tokens
+from workers.offload import compute, on_thread
+from workers.pipeline.call import Call
 from workers.pipeline.history.blocks import MEDIA_TOKENS
 from workers.pipeline.history.request import Part
 from workers.pipeline.planning.plan import Plan
@@ -22,8 +23,8 @@ ASSUMED_PAGES = 100  # Of a PDF that is named by its address or id, or that cann
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # Its warnings quote the file.
 
 
-async def worst_case(plan: Plan, output_tokens: int | None = None) -> Tokens:
-    prompt = plan.unmarked.tokens * TOKENS_PER_ESTIMATED + await _document_tokens(plan)
+async def worst_case(call: Call, plan: Plan, output_tokens: int | None = None) -> Tokens:
+    prompt = plan.unmarked.tokens * TOKENS_PER_ESTIMATED + await _document_tokens(call, plan)
     request = plan.request
     if output_tokens is None:
         limits = map(request.get, OUTPUT_LIMIT_FIELDS)
@@ -34,23 +35,28 @@ async def worst_case(plan: Plan, output_tokens: int | None = None) -> Tokens:
     return max(fresh, written, key=lambda tokens: plan.target.cost(tokens) or 0)
 
 
-async def likely_document_tokens(plan: Plan) -> int:
-    return await _document_tokens(plan) // TOKENS_PER_ESTIMATED
+async def likely_document_tokens(call: Call, plan: Plan) -> int:
+    return await _document_tokens(call, plan) // TOKENS_PER_ESTIMATED
 
 
-async def _document_tokens(plan: Plan) -> int:
+async def _document_tokens(call: Call, plan: Plan) -> int:
     """What PDFs add to the estimate, which has each as one image. A provider refuses more than its window."""
-    parts = [block.part for block in plan.source.blocks if block.tokens >= MEDIA_TOKENS]
-    parts = [part for part in parts if part.derive(_documents)]
+    tenant = call.envelope.tenant
+    parts = await compute(tenant, call.history.unread_bytes, _with_documents, plan)
     if not parts:
         return 0
-    pages = await asyncio.to_thread(lambda: [count for part in parts for count in part.derive(_page_counts)])
+    pages = await on_thread(tenant, lambda: [count for part in parts for count in part.derive(_page_counts)])
     tokens = sum(count * TOKENS_PER_PAGE - MEDIA_TOKENS * TOKENS_PER_ESTIMATED for count in pages)
     return min(tokens, plan.target.window or tokens)
 
 
-def _documents(part: Part) -> tuple[Any, ...]:
-    return tuple(_documents_in(part.value))
+def _with_documents(plan: Plan) -> list[Part]:
+    large = (block.part for block in plan.source.blocks if block.tokens >= MEDIA_TOKENS)
+    return [part for part in large if part.derive(_has_documents)]
+
+
+def _has_documents(part: Part) -> bool:
+    return bool(list(_documents_in(part.value)))
 
 
 def _documents_in(value: Any) -> Iterator[Any]:
@@ -70,7 +76,7 @@ def _documents_in(value: Any) -> Iterator[Any]:
 
 
 def _page_counts(part: Part) -> tuple[int, ...]:
-    return tuple(map(_pages, part.derive(_documents)))
+    return tuple(map(_pages, _documents_in(part.value)))
 
 
 def _pages(data: Any) -> int:

@@ -27,13 +27,19 @@ class Ping(Struct, frozen=True):
 
     @classmethod
     def after(cls, call: Call, plan: Plan, trail: Trail) -> "Ping":
+        """Without the tenant's gaps, which are large, and which a ping loads afresh."""
         source = plan.source.without_memo()
         request = silenced(plan.request, plan.target.provider)
-        snapshot = replace(call.snapshot, trail=trail, tools=None)
+        snapshot = replace(call.snapshot, trail=trail, tools=None, gaps={})
         return cls(
             call=replace(call, history=call.history.without_memo(), snapshot=snapshot),
             plan=replace(
-                plan, options=PlanOptions(), request=request, source=source, unmarked=plan.unmarked.without_memo()
+                plan,
+                options=PlanOptions(),
+                request=request,
+                source=source,
+                unmarked=plan.unmarked.without_memo(),
+                forecast=replace(plan.forecast, gaps={}),
             ),
             head=source.prefix(source.head),
             head_share=source.size(source.head) / max(1, source.tokens),

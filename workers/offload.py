@@ -16,9 +16,14 @@ _threads: WeakValueDictionary[str, ThreadPoolExecutor] = WeakValueDictionary()  
 
 
 async def compute(tenant: str, size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """`size` is the bytes whose parsing would take as long. A tenant has one thread, so it delays only itself."""
+    """`size` is the bytes whose parsing would take as long."""
     if size <= LIGHT_BYTES:
         return work(*arguments)
+    return await on_thread(tenant, work, *arguments)
+
+
+async def on_thread(tenant: str, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """A tenant has one thread, so it delays only itself."""
     thread = _threads.setdefault(tenant, ThreadPoolExecutor(max_workers=1))
     return await asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
 
@@ -29,7 +34,7 @@ async def compute_to_the_end(
     """The same, for work whose effects count even if the call is cancelled. The cancellation waits for it."""
     if size <= LIGHT_BYTES:
         return work(*arguments)
-    working = asyncio.create_task(compute(tenant, size, work, *arguments))
+    working = asyncio.create_task(on_thread(tenant, work, *arguments))
     try:
         return await asyncio.shield(working)
     finally:
