@@ -31,6 +31,7 @@ class Batch:
 class BatchAPIs:
     def __init__(self, simulator: Simulator) -> None:
         self.batches: dict[str, Batch] = {}
+        self.pages = 0  # Of the list of batches, that have been asked for.
         self.paused = False  # No batch runs.
         self.refusals: deque[Reply] = deque()  # Errors for the next batches that are created.
         self.queue_room = 50_000  # An OpenAI batch of more requests overflows the queue.
@@ -78,7 +79,13 @@ class BatchAPIs:
         own = [
             batch for batch in self.batches.values() if (batch.dialect == "messages") == ("messages" in request.path)
         ]
-        return web.json_response({"data": [_shown(batch) for batch in reversed(own)], "has_more": False})
+        ids = [batch.id for batch in reversed(own)]
+        after = request.query.get("after_id" if "messages" in request.path else "after")
+        rest = ids[ids.index(after) + 1 :] if after else ids
+        limit = int(request.query.get("limit", 20))
+        self.pages += 1
+        page = [_shown(self.batches[name]) for name in rest[:limit]]
+        return web.json_response({"data": page, "has_more": len(rest) > limit})
 
     async def _get(self, request: web.Request) -> web.Response:
         self.asked.set()
@@ -125,13 +132,14 @@ def _shown(batch: Batch) -> Json:
         counts = {"succeeded" if ended else "processing": len(batch.requests)}
         facts = {"id": batch.id, "created_at": batch.created.isoformat(), "request_counts": counts}
         return facts | {"processing_status": "ended" if ended else "in_progress"}
+    facts = {"id": batch.id, "created_at": int(batch.created.timestamp()), "metadata": batch.metadata}
     if batch.overflowed:
         full = {"code": "token_limit_exceeded", "line": None, "message": "Enqueued token limit reached."}
-        return {"id": batch.id, "status": "failed", "errors": {"data": [full]}}
+        return facts | {"status": "failed", "errors": {"data": [full]}}
     if errors := [{"line": number + 1, "message": "speed: not permitted"} for number in _invalid(batch.requests)]:
-        return {"id": batch.id, "status": "failed", "errors": {"data": errors}}
+        return facts | {"status": "failed", "errors": {"data": errors}}
     status = "in_progress" if not ended else "cancelled" if batch.cancelled else "completed"
-    return {"id": batch.id, "status": status, "metadata": batch.metadata, "output_file_id": batch.id if ended else None}
+    return facts | {"status": status, "output_file_id": batch.id if ended else None}
 
 
 def _result(batch: Batch, name: str) -> Json:

@@ -103,11 +103,13 @@ class BatchRun:
     def name(self, number: int) -> str:
         return f"{self.batch.id}-{number}"
 
-    async def finish(self, item: Item, result: Result, records: Sequence[Record] = (), *, half: bool = False) -> None:
+    async def finish(self, item: Item, result: Result) -> None:
         """Store a result, unless the item has one."""
-        await self._store(item, result.kind, self._line(item, result), records, half=half)
+        await self._store(item, result.kind, self._line(item, result), (), half=False)
 
-    async def finish_call(self, item: Item, status: int, body: bytes, records: Sequence[Record]) -> None:
+    async def finish_call(
+        self, item: Item, status: int, body: bytes, records: Sequence[Record], *, half: bool = False
+    ) -> None:
         """The same, from a reply that is yet to be parsed."""
 
         def read() -> tuple[Kind, bytes]:
@@ -115,7 +117,7 @@ class BatchRun:
             return result.kind, self._line(item, result)
 
         kind, line = await compute(self.batch.tenant, len(body), read)
-        await self._store(item, kind, line, records, half=False)
+        await self._store(item, kind, line, records, half=half)
 
     async def _store(self, item: Item, kind: Kind, line: bytes, records: Sequence[Record], *, half: bool) -> None:
         worked = kind == "succeeded"

@@ -14,8 +14,10 @@ from shared.dialects import ANTHROPIC_BATCHES, DIALECTS, MESSAGES, OPENAI_BATCHE
 from shared.dialects.errors import Refusal, error_message
 from shared.redis.store import patiently
 from shared.wire import MALFORMED
-from workers.batches.provider_api import Anthropic, OpenAI, ProviderBatchApi
+from workers.batches.provider_api import Answer, Anthropic, OpenAI, ProviderBatchApi
+from workers.batches.replies import Reply, error_for_client, for_client
 from workers.batches.run import BatchRun, Result
+from workers.offload import compute
 from workers.pipeline.accounting.outcome import Outcome
 from workers.pipeline.call import Call
 from workers.pipeline.history.request import Request
@@ -25,7 +27,6 @@ from workers.pipeline.planning.plan import Plan, PlanOptions
 from workers.pipeline.rewrite import Rewriter
 from workers.pipeline.route import Candidate
 from workers.pipeline.target import Target
-from workers.pipeline.translate import translate_error
 from workers.transports.failure import Failure
 
 log = structlog.get_logger()
@@ -151,51 +152,43 @@ class Shipments:
         is_answered = False
         numbers = await run.state.remaining() & set(shipment.numbers)
         items = {run.name(item.number): item async for item in run.items(numbers)}
-        async for name, result in api.results(state, list(map(run.name, shipment.numbers))):
+        async for answer in api.results(state, list(map(run.name, shipment.numbers))):
             if run.must_leave or not run.has_room:
                 return
             is_answered = True
-            if item := items.pop(name, None):
-                await self._take(item, result, shipment)
+            if item := items.pop(answer.name, None):
+                await self._take(item, answer, shipment)
         if state.get("status") == "failed" and is_answered:
             items = {}  # Some lines were turned down and none ran, so the rest go again.
         lost = Result.error(self._batch.dialect, 502, "The provider's batch ended with no result for this request.")
         missing = {item.number for item in items.values()}
         await self._close(shipment, missing, Result(run.closing) if run.closing else lost)
 
-    async def _take(self, item: Item, result: Result, shipment: Shipment) -> None:
+    async def _take(self, item: Item, answer: Answer, shipment: Shipment) -> None:
         """Preparing the item again gives the same edits, since the ledger has them."""
         run = self._run
         lane = shipment.lane
-        status = result.status
-        body = wire.dumps(result.body)
-        if not status:
-            return await run.finish(item, Result(run.closing or result.kind))
+        if not answer.status:
+            return await run.finish(item, Result(run.closing or answer.kind))
         with self._runtime.meter.watching(run.name(item.number)) as records:
             call = replace((await self.prepare(item))[0], now=shipment.at)
             plan = await self.plan(call, self._target(lane), drop_thinking=lane.drops_thinking)
-            result = self._record(call, plan, shipment, item, status, body)
-            if not lane.drops_thinking and thinking.may_recover(call, plan.target, status, body):
+            reply = await self._record(call, plan, shipment, item, answer)
+            if not lane.drops_thinking and thinking.may_recover(call, plan.target, answer.status, answer.body):
                 return await run.state.put("unbound", item.number, True)  # It goes again, in the next shipment.
-            return await run.finish(item, result, records, half=True)
+            return await run.finish_call(item, reply.status, reply.body, records, half=True)
 
-    def _record(self, call: Call, plan: Plan, shipment: Shipment, item: Item, status: int, body: bytes) -> Result:
+    async def _record(self, call: Call, plan: Plan, shipment: Shipment, item: Item, answer: Answer) -> Reply:
         """Store and meter one reply, and give it as the client should get it."""
         rewriter = Rewriter(call, plan)
-        reader = rewriter.reader
-        try:
-            reply = rewriter.whole(reader.read_body(body), body) if status < 300 else body
-            result = self._for_client(shipment.lane, status, reply)
-        except MALFORMED:
-            result = Result.error(self._batch.dialect, 502, "The provider's reply is not valid in its dialect.")
-        except Refusal as refusal:
-            result = Result.error(self._batch.dialect, refusal.status, refusal.message)
+        dialects = (shipment.lane.dialect, self._batch.dialect)
+        reply = await compute(self._batch.tenant, len(answer.body), for_client, answer, rewriter, *dialects)
         outcome = Outcome(
             call=call,
             plan=plan,
-            reader=reader,
-            kind="ok" if result.kind == "succeeded" else "failed",
-            status=status,
+            reader=rewriter.reader,
+            kind="ok" if reply.status < 300 else "failed",
+            status=answer.status,
             began=shipment.at,
             answered=time.time(),
             kept=rewriter.kept,
@@ -203,7 +196,7 @@ class Shipments:
         recorder = self._runtime.gateway.sender.recorder
         recorder.store(outcome)
         recorder.meter(outcome, f"{shipment.name}-{item.number}")  # It may be fetched again, and an id counts once.
-        return result
+        return reply
 
     async def _close(self, shipment: Shipment, missing: set[int], result: Result) -> None:
         """Be done with the provider's batch. If it was only a guess, the next is tried, and then the items go again."""
@@ -215,14 +208,10 @@ class Shipments:
 
     def _refused(self, lane: Lane, failure: Failure) -> Result:
         if failure.status not in (404, 405):
-            return self._for_client(lane, failure.status, failure.body)
+            error = error_for_client(failure.status, failure.body, lane.dialect, self._batch.dialect)
+            return Result.of(self._batch.dialect, error.status, error.body)
         advice = 'If it has no batch API, set batch = "fleet" for it, at full price'
         return Result.error(self._batch.dialect, 404, f"{lane.target}: {error_message(failure.body)} ({advice}.)")
-
-    def _for_client(self, lane: Lane, status: int, body: bytes) -> Result:
-        if status >= 300 and lane.dialect is not self._batch.dialect:
-            status, body = translate_error(status, body, lane.dialect, self._batch.dialect)
-        return Result.of(self._batch.dialect, status, body)
 
     def _target(self, lane: Lane) -> Target:
         return {target.name: target for target in self.targets(lane.model)}[lane.target]
@@ -231,7 +220,7 @@ class Shipments:
         target = self._target(lane)
         headers = forwarded_headers(self._run.envelope, target, lane.dialect, lane.betas)
         api = Anthropic if lane.dialect.batch_format is ANTHROPIC_BATCHES else OpenAI
-        return api(self._runtime.transport, target, lane.dialect, headers)
+        return api(self._runtime.transport, self._batch.tenant, target, lane.dialect, headers)
 
     async def _save(self, shipment: Shipment) -> None:
         await self._run.state.put("shipments", shipment.name, shipment)
