@@ -9,7 +9,7 @@ from shared.batches.records import DAY, Batch, together
 from shared.config.settings import Config
 from shared.config.tenants import KeyTerms
 from shared.queue.protocol import Envelope
-from shared.redis import journal, keys
+from shared.redis import journal
 from shared.redis.store import Store
 from shared.server.access import key_hash
 from shared.server.budgets import NANO
@@ -17,7 +17,7 @@ from shared.server.client_keys import ClientKeys
 from shared.usage.record import Tokens
 from tests.outages.conftest import full
 from workers.aggregator import REPEAT_SECONDS
-from workers.spending.budgets import Budgets, Hold
+from workers.spending.budgets import Budgets
 from workers.state.batches import BatchState
 
 CONFIG = Config(tenants={"t": {"budget_usd": 10}})
@@ -79,15 +79,20 @@ async def test_a_batchs_holds_are_restored_unless_they_have_been_settled(store, 
     assert await store.ask("HMGET", account, "spent", "held") == [b"%d" % ((cost + 2) * NANO), b"0"]
 
 
-async def test_an_items_hold_is_given_again_to_a_worker_that_missed_the_answer(store):
+async def test_an_items_result_and_the_settling_of_its_hold_are_one_step_that_counts_once(store, monkeypatch):
+    monkeypatch.setattr(Store, "is_settled", True)
     now = time.time()
     batch = Batch(id="b", tenant="t", dialect_name="chat", created_at=now, expires_at=now, kept_until=int(now + DAY))
     await together(store, batch.saving("b"))
     state = BatchState(store, batch)
-    hold = Hold(keys.BUDGET("t"), 5, "id")
+    target = SimpleNamespace(cost=lambda _: 3)
+    hold = await Budgets(CONFIG, store, time.time).hold(Envelope("", "t", "chat"), target, Tokens(), seconds=DAY)
     await state.put("holds", 0, hold)
 
-    given = [await state.finish(0, "output", b"{}\n", 0, {"succeeded": 1}) for _ in range(2)]
+    for _ in range(2):
+        await state.finish(0, "output", b"{}\n", 2, {"succeeded": 1})
+        assert await store.ask("HMGET", *hold.accounts, "spent", "held") == [b"%d" % (2 * NANO), b"0"]
+    store.journal.replay()
 
-    assert given == [hold, hold]
+    assert await store.ask("HMGET", *hold.accounts, "spent", "held") == [b"%d" % (2 * NANO), b"0"]
     assert (await Batch.find(store, "t", "b")).succeeded == 1

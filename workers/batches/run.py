@@ -130,8 +130,7 @@ class BatchRun:
             "half_price": int(half and worked),
             "unpriced": int(None in costs),
         }
-        hold = await patiently(partial(self.state.finish, item.number, part, line, cost, counts))
-        self.runtime.budgets.settle(hold, cost)
+        await patiently(partial(self.state.finish, item.number, part, line, cost, counts))
 
     async def write_off(self, numbers: Collection[int], result: Result) -> None:
         finishing = []

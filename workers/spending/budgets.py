@@ -42,19 +42,22 @@ for _, account in ipairs(KEYS) do
 end
 return 0
 """)
-# KEYS: a mark, and the accounts. With the mark it counts once however often it is sent, even if a failover has lost
-# the hold. A full Redis allows a script that begins by deleting.
-_SETTLE = f"""
-local accounts = {{unpack(KEYS, 2)}}
-for _, account in ipairs(accounts) do
-  if redis.call('HDEL', account, ARGV[1]) == 1 then redis.call('HINCRBY', account, 'held', ARGV[2]) end
-end
-if not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 900) or ARGV[3] == '0' then return end
-for _, account in ipairs(accounts) do
-  redis.call('HINCRBY', account, 'spent', ARGV[3])
-  redis.call('EXPIRE', account, {ACCOUNT_SECONDS}, 'NX')
+# It takes a hold's `names`, and its `settlement`. With the mark it counts once however often it is sent, even if a
+# failover has lost the hold. A full Redis allows a script that begins by deleting.
+SETTLING = f"""
+local function settle(names, hold, release, charge)
+  local accounts = {{unpack(names, 2)}}
+  for _, account in ipairs(accounts) do
+    if redis.call('HDEL', account, hold) == 1 then redis.call('HINCRBY', account, 'held', release) end
+  end
+  if not redis.call('SET', names[1], 1, 'NX', 'EX', 900) or charge == '0' then return end
+  for _, account in ipairs(accounts) do
+    redis.call('HINCRBY', account, 'spent', charge)
+    redis.call('EXPIRE', account, {ACCOUNT_SECONDS}, 'NX')
+  end
 end
 """
+_SETTLE = f"{SETTLING} settle(KEYS, unpack(ARGV))"
 # KEYS as for settling, and ARGV as for holding. It takes a lost hold again, since its request is on its way.
 _RESTORE = f"""
 if redis.call('EXISTS', KEYS[1]) == 1 then return end
@@ -77,6 +80,14 @@ class Hold(NamedTuple):
     @property
     def accounts(self) -> list[str]:
         return self.account_names.split()
+
+    @property
+    def names(self) -> list[str]:
+        """Its mark, and its accounts."""
+        return [keys.settled(self.id), *self.accounts]
+
+    def settlement(self, cost_usd: float) -> tuple[str, int, int]:
+        return self.id, -self.nanodollars, round(cost_usd * NANO)
 
 
 class Budgets:
@@ -124,13 +135,10 @@ class Budgets:
 
     def settle(self, hold: Hold | None, cost_usd: float) -> None:
         if hold:
-            sums = (-hold.nanodollars, round(cost_usd * NANO))
-            names = (keys.settled(hold.id), *hold.accounts)
-            self._store.journal.send("EVAL", _SETTLE, len(names), *names, hold.id, *sums)
+            self._store.journal.send("EVAL", _SETTLE, len(hold.names), *hold.names, *hold.settlement(cost_usd))
 
     def _keep(self, hold: Hold, seconds: int) -> None:
-        names = (keys.settled(hold.id), *hold.accounts)
-        self._store.journal.keep("EVAL", _RESTORE, len(names), *names, hold.nanodollars, hold.id, seconds)
+        self._store.journal.keep("EVAL", _RESTORE, len(hold.names), *hold.names, hold.nanodollars, hold.id, seconds)
 
     async def _take(self, hold: Hold, budgets: list[Budget], seconds: int) -> int:
         sizes = [round(budget.usd * NANO) for budget in budgets]

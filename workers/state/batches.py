@@ -14,22 +14,20 @@ from shared.dialects import OPENAI_BATCHES
 from shared.redis import keys, presence
 from shared.redis.link import Argument, Command
 from shared.redis.store import Script, Store
-from workers.spending.budgets import Hold
+from workers.spending.budgets import SETTLING, Hold
 from workers.state.batch_queue import LEASE_SECONDS
 
-# KEYS: the record, the bitmap of items that are done, a list of results, and the holds. ARGV: the item's number, its
-# result, when all that lapses, the cost, and then each counter with its step. Gives the item's hold, if it had one,
-# and gives it again, since the first answer may have been lost.
-_FINISH = Script(f"""{room.ACCOUNTING}
-if redis.call('EXISTS', KEYS[1]) == 0 then return false end
-local hold = redis.call('HGET', KEYS[4], ARGV[1])
-if redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return hold end
+# KEYS: the record, the bitmap of items that are done, a list of results, and the names of the item's hold, if it has
+# one. ARGV: the item's number, its result, when all that lapses, the cost, the three values that settle the hold, and
+# then each counter with its step. No later turn looks at an item that is done, so its hold must go in the same step.
+_FINISH = Script(f"""{room.ACCOUNTING}{SETTLING}
+if #KEYS > 3 then settle({{unpack(KEYS, 4)}}, unpack(ARGV, 5, 7)) end
+if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return end
 redis.call('RPUSH', KEYS[3], ARGV[2])
 charge(KEYS[3], #ARGV[2] + 16)
 for n = 2, 3 do redis.call('EXPIREAT', KEYS[n], ARGV[3]) end
 redis.call('HINCRBYFLOAT', KEYS[1], 'cost_usd', ARGV[4])
-for n = 5, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
-return hold
+for n = 8, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
 """)
 # Both take the record and a turn's number. This begins the next turn, unless another worker just has.
 _BEGIN_TURN = Script("""
@@ -115,13 +113,17 @@ class BatchState:
     async def remove(self, part: str, field: str | int) -> None:
         await self._store.journal.write(("HDEL", self._batch.key(part), field))
 
-    async def finish(self, number: int, part: str, line: bytes, cost: float, counts: Mapping[str, int]) -> Hold | None:
-        """Store an item's result, unless it has one. Gives the hold that the item had on its budget."""
-        names = [self._batch.key(name) for name in ("record", "done", part, "holds")]
+    async def finish(self, number: int, part: str, line: bytes, cost: float, counts: Mapping[str, int]) -> None:
+        """Store an item's result, unless it has one, and settle the hold that it had on its budget."""
+        names = [self._batch.key(name) for name in ("record", "done", part)]
+        settlement = ("", 0, 0)
+        if stored := await self._read("HGET", self._batch.key("holds"), number):
+            hold = msgspec.msgpack.decode(stored, type=Hold)
+            names += hold.names
+            settlement = hold.settlement(cost)
         steps: list[Any] = [each for pair in counts.items() for each in pair]
-        arguments: Command = (number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *steps)
-        hold = await self._store.run_journaled(_FINISH, names, *arguments)
-        return msgspec.msgpack.decode(hold, type=Hold) if hold else None
+        arguments: Command = (number, blobs.pack(line), self._batch.kept_until, f"{cost:.12f}", *settlement, *steps)
+        await self._store.run_journaled(_FINISH, names, *arguments)
 
     async def _read(self, *command: Argument) -> Any:
         """An item whose result or shipment is yet to be stored again would seem unsent."""
