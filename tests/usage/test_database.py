@@ -53,6 +53,13 @@ def test_the_migrations_make_the_schema_and_leave_a_later_one_alone(database_url
         engine.migrate(connection)
 
 
+def test_a_migration_may_take_longer_than_postgres_allows_a_question(postgres):
+    with connected(postgres.empty_database()) as connection:
+        engine.upgrade(connection)
+
+        assert connection.scalar(text("SHOW statement_timeout")) == "0"
+
+
 async def test_one_tenants_slow_questions_hold_up_no_other(sqlite_url, monkeypatch):
     may_end = threading.Event()
     monkeypatch.setattr(read, "total", lambda *_: may_end.wait(20))

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from shared.config.usage import SQLITE
 from shared.usage.sql import schema
@@ -30,6 +33,24 @@ def upsert(connection: Connection, table: Table) -> Any:
     return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
 
 
+class Among(FunctionElement[Any]):
+    """A column IN a subquery. Postgres gets an array, as it may turn an IN into a join that reads every row."""
+
+    inherit_cache = True
+
+
+@compiles(Among)
+def _among(among: Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, query = (compiler.process(part, **options) for part in among.clauses)
+    return f"{column} IN {query}" if compiler.dialect.name == "sqlite" else f"{column} = ANY (ARRAY{query})"
+
+
+def avoid_scans(connection: Connection, is_avoided: bool) -> None:
+    """Postgres expects each label to have the average number of rows, and would scan a table for a few of them."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"SET LOCAL enable_seqscan = {'off' if is_avoided else 'DEFAULT'}")
+
+
 def migrate(connection: Connection) -> None:
     """A later release only adds to the tables, so a database that it has migrated is used as it is."""
     if not inspect(connection).has_table(VERSION_TABLE):
@@ -43,6 +64,8 @@ def migrate(connection: Connection) -> None:
 def upgrade(connection: Connection) -> None:
     from alembic import command, config  # It takes 14 MB, and only an older release's database needs it.
 
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql("SET LOCAL statement_timeout = 0")  # Indexing a large table can take minutes.
     settings = config.Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
     settings.set_main_option("script_location", "shared.usage.sql:migrations")
     command.upgrade(settings, str(schema.REVISION))

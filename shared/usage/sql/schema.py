@@ -8,10 +8,12 @@ from sqlalchemy import BigInteger, Column, Double, Index, MetaData, Table, Text,
 
 from shared.usage.totals import Totals
 
-REVISION = 2
+REVISION = 3
 LABEL_FIELDS = ("tenant", "key", "model", "provider", "shape", "cause", "target_model")
 TOTALS = Totals.__struct_fields__
 HAS_MISS = text("miss_tokens > 0")
+# True of every row. SQLite, which has no statistics, can take an index by label only for a query that states this.
+BY_LABEL = text("day <> ''")
 
 metadata = MetaData()
 
@@ -21,6 +23,7 @@ labels = Table(
     Column("id", BigInteger, primary_key=True, autoincrement=False),  # A digest of its fields and tags.
     *(Column(name, Text, nullable=False) for name in LABEL_FIELDS),
     Column("last_day", Text, nullable=False),
+    Index("kedge_labels_tenant", "tenant"),
     sqlite_with_rowid=False,
 )
 
@@ -45,6 +48,7 @@ calls = Table(
     Column("attempt", Text, nullable=False),  # A `StoredAttempt`, as JSON.
     Index("kedge_calls_conversation", "day", "conversation"),
     Index("kedge_calls_session", "day", "session"),
+    Index("kedge_calls_label", "label", "day", sqlite_where=BY_LABEL),
     Index(
         "kedge_calls_miss", "day", "miss_cost", "miss_tokens", "label", sqlite_where=HAS_MISS, postgresql_where=HAS_MISS
     ),
@@ -59,6 +63,7 @@ def _sums(name: str, own_fields: tuple[str, ...], sums: tuple[str, ...]) -> Tabl
         *(Column(field, Text, primary_key=True) for field in own_fields),
         Column("label", BigInteger, primary_key=True),
         *(Column(column, BigInteger, nullable=False) for column in sums),
+        *([Index(f"{name}_label", "label", "day", sqlite_where=BY_LABEL)] if own_fields else []),
         sqlite_with_rowid=False,
     )
 
