@@ -73,6 +73,29 @@ async def test_one_tenants_slow_questions_hold_up_no_other(sqlite_url, monkeypat
         assert all(await asyncio.gather(*greedy))
 
 
+@pytest.mark.parametrize(("statements", "rows"), [(1, 10**8), (10**5, 1000)])
+async def test_a_query_that_nobody_waits_for_gives_up_its_reader(database_url, monkeypatch, statements, rows):
+    counting = text(
+        f"WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < {rows}) SELECT max(n) FROM c"
+    )
+    ended = []
+
+    def slow(connection, _):
+        ended.append(sum(connection.scalar(counting) for _ in range(statements)))
+
+    monkeypatch.setattr("shared.usage.sql.database.READERS", 2)  # One for each tenant.
+    monkeypatch.setattr("shared.usage.sql.database.QUICK_SECONDS", 0.05)
+    monkeypatch.setattr(read, "tag_names", slow)
+    selection = Selection([], {"tenant": "ada"})
+    with contextlib.closing(Database(database_url)) as database:
+        await database.total(selection)
+        with pytest.raises(DatabaseDown):
+            await database.tag_names(selection)
+
+        assert (await database.total(selection)).requests == 0
+        assert not ended
+
+
 async def test_a_record_that_two_writers_offer_again_and_again_counts_once(stored, database_url):
     records = [record(session="s") for _ in range(30)]
     await stored.count(*records[:10])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
@@ -87,12 +88,18 @@ class Database:
         query: Callable[[Connection, Selection], T],
         seconds: float = engine.STATEMENT_SECONDS,
     ) -> T:
-        """A tenant leaves one reader to the others. A query that nobody waits for any more counts until it ends."""
+        """A tenant leaves one reader to the others. A query is stopped when the wait for it runs out."""
+        deadline = time.monotonic() + seconds
+
+        def work(connection: Connection) -> T:
+            with engine.until(connection, deadline):
+                return query(connection, selection)
+
         turns = self._turns.setdefault(selection.scope, asyncio.Semaphore(READERS - 1))
         loop = asyncio.get_running_loop()
         async with _within(seconds):
             await turns.acquire()
-            running = self._readers.submit(self._transact, self._snapshots, lambda on: query(on, selection))
+            running = self._readers.submit(self._transact, self._snapshots, work)
             running.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(turns.release))
             return await asyncio.wrap_future(running)
 

@@ -1,7 +1,10 @@
 """Connecting, and all else in which SQLite and Postgres differ."""
 
+import contextlib
 import importlib
 import sqlite3
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from shared.config.usage import SQLITE
 from shared.usage.sql import schema
 
 STATEMENT_SECONDS = 30
+STEPS_BETWEEN_CHECKS = 1_000_000  # Of a SQLite query. Each look at the clock waits for the GIL.
 VERSION_TABLE = "kedge_version"
 POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
 
@@ -26,6 +30,31 @@ def open_engine(url: str) -> Engine:
 def snapshots(engine: Engine) -> Engine:
     """The same engine, where all the reads of a transaction see one state. In SQLite they always do."""
     return engine if engine.name == "sqlite" else engine.execution_options(isolation_level="REPEATABLE READ")
+
+
+@contextlib.contextmanager
+def until(connection: Connection, deadline: float) -> Iterator[None]:
+    """Stop the transaction's queries at a time of the monotonic clock.
+
+    Postgres gives each statement what was left at the start, so a late one can overrun by that much.
+    """
+
+    @event.listens_for(connection, "before_cursor_execute")
+    def refuse_if_late(*_: object) -> None:
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+
+    driver = connection.connection.driver_connection
+    if isinstance(driver, sqlite3.Connection):
+        driver.set_progress_handler(lambda: time.monotonic() >= deadline, STEPS_BETWEEN_CHECKS)
+        try:
+            yield
+        finally:
+            driver.set_progress_handler(None, 0)
+    else:
+        milliseconds = max(1, round(1000 * (deadline - time.monotonic())))
+        connection.exec_driver_sql(f"SET LOCAL statement_timeout = {milliseconds}")
+        yield
 
 
 def upsert(connection: Connection, table: Table) -> Any:
