@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from redis.exceptions import RedisError
 
 from shared.batches.records import DAY, Batch, together
 from shared.config.settings import Config
@@ -89,6 +90,9 @@ async def test_an_items_result_and_the_settling_of_its_hold_are_one_step_that_co
     hold = await Budgets(CONFIG, store, time.time).hold(Envelope("", "t", "chat"), target, Tokens(), seconds=DAY)
     await state.put("holds", 0, hold)
 
+    async with full(store):
+        with pytest.raises(RedisError):
+            await state.finish(0, "output", b"{}\n", 2, {"succeeded": 1})
     for _ in range(2):
         await state.finish(0, "output", b"{}\n", 2, {"succeeded": 1})
         assert await store.ask("HMGET", *hold.accounts, "spent", "held") == [b"%d" % (2 * NANO), b"0"]

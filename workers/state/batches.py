@@ -21,13 +21,14 @@ from workers.state.batch_queue import LEASE_SECONDS
 # one. ARGV: the item's number, its result, when all that lapses, the cost, the three values that settle the hold, and
 # then each counter with its step. No later turn looks at an item that is done, so its hold must go in the same step.
 _FINISH = Script(f"""{room.ACCOUNTING}{SETTLING}
+if redis.call('EXISTS', KEYS[1]) == 1 and redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 0 then
+  redis.call('RPUSH', KEYS[3], ARGV[2])
+  charge(KEYS[3], #ARGV[2] + 16)
+  for n = 2, 3 do redis.call('EXPIREAT', KEYS[n], ARGV[3]) end
+  redis.call('HINCRBYFLOAT', KEYS[1], 'cost_usd', ARGV[4])
+  for n = 8, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
+end
 if #KEYS > 3 then settle({{unpack(KEYS, 4)}}, unpack(ARGV, 5, 7)) end
-if redis.call('EXISTS', KEYS[1]) == 0 or redis.call('SETBIT', KEYS[2], ARGV[1], 1) == 1 then return end
-redis.call('RPUSH', KEYS[3], ARGV[2])
-charge(KEYS[3], #ARGV[2] + 16)
-for n = 2, 3 do redis.call('EXPIREAT', KEYS[n], ARGV[3]) end
-redis.call('HINCRBYFLOAT', KEYS[1], 'cost_usd', ARGV[4])
-for n = 8, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[n], ARGV[n + 1]) end
 """)
 # Both take the record and a turn's number. This begins the next turn, unless another worker just has.
 _BEGIN_TURN = Script("""
