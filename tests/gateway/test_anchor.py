@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -123,6 +124,24 @@ async def test_a_long_history_goes_to_the_ledger_in_slices_and_keeps_every_edit(
     assert after == before and not set(after) & set(given(talk))
     assert again == first
     assert max(sizes) == 2
+
+
+async def test_a_read_that_a_write_overtakes_sees_no_entry_without_those_before_it(bench, monkeypatch):
+    monkeypatch.setattr(ledger, "VISIT_RESULTS", 2)
+    talk = Talk().use_tool().use_tool().use_tool().use_tool()
+    history = History(Request.of(MESSAGES, talk.body()))
+    writes = [talk]
+
+    async def run_and_be_overtaken(*given):
+        answer = await bench.store.run(*given)
+        if writes:
+            await bench.send(writes.pop())
+        return answer
+
+    reader = ledger.Ledger(SimpleNamespace(run=run_and_be_overtaken), 1000)
+    reading = await reader.read("default", history, hopeful=False)
+
+    assert list(reading.known.entries) == history.results[:2]
 
 
 async def test_a_note_is_not_replayed_once_the_text_that_it_points_at_is_gone(bench):
