@@ -12,6 +12,8 @@ from shared.queue.allowance import Allowance
 from shared.queue.protocol import LARGE_BODY_BYTES, MAX_BODY_BYTES
 from shared.server.access import CALLER
 
+FIRST_BYTES = 64 << 10  # Reserved for a body of unknown size, until it outgrows them.
+
 
 class Bodies:
     def __init__(self, limits: Limits) -> None:
@@ -24,20 +26,27 @@ class Bodies:
         if request.content_type != "application/json":
             raise not_json()
         _check_size(request.content_length or 0)
-        plain = "content-encoding" not in request.headers
-        most = (plain and request.content_length) or MAX_BODY_BYTES
+        known = "content-encoding" not in request.headers and request.content_length
         tenant = request[CALLER].tenant
-        await self._take_turn(self._all, min(most, LARGE_BODY_BYTES), tenant, held)
         pieces = []
         size = 0
-        counted = False
-        while piece := await self._next_piece(request):
-            pieces.append(piece)
-            size += len(piece)
-            _check_size(size)
-            if size > LARGE_BODY_BYTES and not counted:
-                await self._take_turn(self._large, most, tenant, held)
-                counted = True
+        is_large = False
+        reserved = await self._reserve(self._all, min(known or FIRST_BYTES, LARGE_BODY_BYTES), tenant)
+        try:
+            while piece := await self._next_piece(request):
+                pieces.append(piece)
+                size += len(piece)
+                _check_size(size)
+                if reserved < min(size, LARGE_BODY_BYTES):
+                    reserved += await self._reserve(self._all, LARGE_BODY_BYTES - reserved, tenant)
+                if size > LARGE_BODY_BYTES and not is_large:
+                    most = await self._reserve(self._large, known or MAX_BODY_BYTES, tenant)
+                    held.callback(self._large.give, most, tenant)
+                    is_large = True
+        finally:
+            kept = min(size, reserved)
+            self._all.give(reserved - kept, tenant)
+            held.callback(self._all.give, kept, tenant)
         return b"".join(pieces)
 
     async def _next_piece(self, request: web.Request) -> bytes:
@@ -51,12 +60,12 @@ class Bodies:
         except (web.RequestPayloadError, HttpProcessingError):
             raise Refusal(400, "The body is cut short, or does not match its content-encoding.") from None
 
-    async def _take_turn(self, room: Allowance, size: int, tenant: str, held: contextlib.ExitStack) -> None:
+    async def _reserve(self, room: Allowance, size: int, tenant: str) -> int:
         try:
             await room.take(size, tenant, self._limits.queue_wait_seconds)
         except TimeoutError:
             raise unavailable("Kedge is holding as many bytes of requests as it may.") from None
-        held.callback(room.give, size, tenant)
+        return size
 
 
 def _check_size(size: int) -> None:

@@ -100,7 +100,7 @@ class Calls:
         span = tracing.begin("SERVER", f"{request.method} {request.path}", envelope.trace)
         envelope.trace = span.context
         try:
-            self._check_storage(envelope)
+            await self._check_storage(envelope)
             await rate.take(self._process, envelope.tenant)
             with contextlib.ExitStack() as held:
                 body = b"" if action == "models" else await self._bodies.read(request, held)
@@ -124,12 +124,17 @@ class Calls:
             facts = {"request_id": envelope.request_id, "tenant": envelope.tenant, "status": status, "seconds": took}
             asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, partial(log.info, "request", **facts))
 
-    def _check_storage(self, envelope: Envelope) -> None:
+    async def _check_storage(self, envelope: Envelope) -> None:
         """The last of Redis's memory is kept for other tenants, if there are any."""
         if envelope.action in ("models", "count_tokens"):
             return
-        if self._fullness.is_full_for(envelope.tenant) and len(self._process.config.tenant_names) > 1:
+        if await self._fullness.is_full_for(envelope.tenant) and self._has_neighbours(envelope.tenant):
             raise unavailable(f"Kedge's Redis is nearly full, and tenant {envelope.tenant} has used its share.")
+
+    def _has_neighbours(self, tenant: str) -> bool:
+        """A team of one tenant has a second for its admin's key, which needs no room."""
+        others = (key for key in self._process.keys.all() if key.tenant != tenant and not key.has_ended)
+        return not all(map(self._process.config.is_admin, others))
 
     async def _models(self, request: web.Request) -> web.StreamResponse:
         """The names in the config, in a list that both SDKs read. With none there, the vendor's own list."""

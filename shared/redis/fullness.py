@@ -40,8 +40,6 @@ class Memory(NamedTuple):
 
 
 class Fullness:
-    """Its answers are as of the last look. No call waits for the next."""
-
     def __init__(self, store: Store) -> None:
         self._store = store
         self._memory = Memory(0, math.inf)
@@ -50,29 +48,35 @@ class Fullness:
         self._looking: asyncio.Task[None] | None = None
 
     def is_tight_for(self, tenant: str) -> bool:
-        """Whether to store only what this tenant's calls cannot do without."""
-        return self._holds_over(tenant, 1) or self._memory.is_over(PACKED)
+        """Whether to store only what this tenant's calls cannot do without, as of the last look."""
+        self._look_if_due()
+        return self._holds_over(tenant, 1) or self._memory.is_over(PACKED if self._census.has_begun else CROWDED)
 
-    def is_full_for(self, tenant: str) -> bool:
-        """Whether what is left is for other tenants."""
+    async def is_full_for(self, tenant: str) -> bool:
+        """Whether what is left is for other tenants. Only a call that would be refused waits for a fresh look."""
+        self._look_if_due()
+        if self._looking and self._holds_over(tenant, CALL_TIMES):
+            await asyncio.wait([self._looking])
         return self._holds_over(tenant, CALL_TIMES)
 
-    def _holds_over(self, tenant: str, times: int) -> bool:
+    def _look_if_due(self) -> None:
         if not self._looking and time.monotonic() >= self._looked_at + LOOK_SECONDS:
             self._looked_at = time.monotonic()
             self._looking = asyncio.create_task(self._look())
+
+    def _holds_over(self, tenant: str, times: int) -> bool:
         used, most = self._memory
         free = max(most - used, LEAST_FREE * used)
         return self._memory.is_over(CROWDED) and self._census.bytes_of(tenant) > times * free
 
     async def _look(self) -> None:
+        was_crowded = self._memory.is_over(CROWDED)
         with contextlib.suppress(RedisError):
-            before = self._memory
             self._memory = Memory.of(await self._store.ask("INFO", "memory"))
             if self._memory.is_over(CROWDED):
                 await self._census.count_more()
-                if not before.is_over(CROWDED):
-                    log.warning("Redis is nearly full. Raise its maxmemory.", holds_most=self._census.largest())
             else:
                 self._census = Census(self._store)
+        if self._memory.is_over(CROWDED) and not was_crowded:
+            log.warning("Redis is nearly full. Raise its maxmemory.", holds_most=self._census.largest())
         self._looking = None

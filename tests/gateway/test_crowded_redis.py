@@ -1,6 +1,7 @@
 """What a Redis that is nearly full still takes, and from which tenants."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from shared.redis import census, fullness, keys
 from tests.crowding import filled
@@ -93,3 +94,33 @@ async def test_a_sample_of_the_keys_gives_each_tenants_memory_within_a_fifth(ben
     assert counted.bytes_of("ada") == pytest.approx(18_000 * 1100, rel=0.2)
     assert counted.bytes_of("bob") == pytest.approx(2000 * 5200, rel=0.2)
     assert (counted.bytes_of("eve"), counted.largest()) == (0, "ada")
+
+
+async def test_one_large_key_does_not_stand_for_many(bench):
+    store = bench.store
+    for number in range(20_000):
+        store.tell("SET", keys.EDIT("ada", str(number)), "x")
+    store.tell("SETRANGE", keys.EDIT("bob", "large"), 1 << 20, "x")
+    counted = census.Census(store)
+    estimates = []
+
+    for _ in range(41):
+        await counted.count_more()
+        estimates.append(counted.bytes_of("bob"))
+
+    assert 1 << 20 < max(estimates) < 4 << 20
+
+
+async def test_where_the_census_is_denied_a_crowded_redis_gets_no_new_edits(bench):
+    talk = Talk().use_tool(table(1))
+    await bench.store.ask("ACL", "SETUSER", "default", "-scan")
+    try:
+        async with filled(bench.store.client, "another program's", 0.9):
+            with capture_logs() as logs:
+                await look(bench)
+            await bench.send(talk)
+    finally:
+        await bench.store.ask("ACL", "SETUSER", "default", "+@all")
+
+    assert edited(talk, bench.anthropic.calls[-1]) == [False]
+    assert sum("nearly full" in line["event"] for line in logs) == 1

@@ -22,7 +22,7 @@ from shared.queue import protocol
 from shared.queue.allowance import Allowance
 from shared.queue.protocol import Alive, Envelope, Offer, Pieces, Pull, Started, Ticket
 from shared.redis import fullness, keys
-from shared.server.access import CALLER
+from shared.server.access import CALLER, key_hash, new_key
 from tests.crowding import filled
 from tests.trust.client import Client, until
 from tests.trust.test_queue import QUEUE_LENGTH, client, lose, rig  # noqa: F401
@@ -132,21 +132,24 @@ async def test_a_full_worker_serves_a_tenant_that_has_none_of_it(rig, client):
     assert await rig.store.ask("XLEN", keys.TICKETS) == 5
 
 
-@pytest.mark.parametrize(("tenants", "status"), [({}, 200), ({"default": {}, "other": {}}, 503)])
-async def test_the_last_of_redis_is_kept_from_the_tenant_that_filled_it_if_there_is_another(
-    rig, monkeypatch, tenants, status
+@pytest.mark.parametrize(("is_admin", "status"), [(True, 200), (False, 503)])
+async def test_the_last_of_redis_is_kept_from_the_tenant_that_filled_it_if_another_needs_it(
+    rig, monkeypatch, is_admin, status
 ):
     monkeypatch.setattr(fullness, "LOOK_SECONDS", 0)
-    rig.config = Config(tenants=tenants)
+    key = new_key()
+    other = {"tenant": "other", "hash": key_hash(new_key()), "admin": is_admin}
+    rig.config = Config(keys=[{"tenant": "own", "hash": key_hash(key)}, other])
     await Worker(rig).start()
     ballast = keys.EDIT("other", "ballast")
 
-    async with Client(await rig.another_edge()) as client, filled(rig.store.client, ballast, 0.92):
+    async with Client(await rig.another_edge(), key) as client, filled(rig.store.client, ballast, 0.92):
         assert await settled_status(client) == 200
-        await rig.store.ask("RENAME", ballast, keys.EDIT("default", "ballast"))
+        await rig.store.ask("RENAME", ballast, keys.EDIT("own", "ballast"))
         assert await settled_status(client) == status
+        await asyncio.sleep(0.05)  # For the last look to end.
         await rig.store.ask("CONFIG", "SET", "maxmemory", 0)
-        assert await settled_status(client) == 200
+        assert (await client.call()).status == 200
 
 
 class Slow(Worker):
@@ -195,41 +198,72 @@ async def test_a_body_that_its_call_has_let_go_of_takes_no_room(rig, client):
     assert [result.status for result in await asyncio.gather(*calls)] == [200] * 5
 
 
-def test_ordinary_bodies_that_fill_a_worker_leave_another_tenant_an_equal_share():
+def admitted(occupancy, held, tenant, size):
+    ticket = Ticket(protocol.VERSION, "call", "edge", tenant, size, [], 0)
+    count = 0
+    while occupancy.has_room(ticket):
+        occupancy.enter(ticket, held)
+        count += 1
+    return count
+
+
+def test_ordinary_bodies_that_fill_a_worker_leave_another_tenant_a_share():
     occupancy = Occupancy(Config(limits={"bodies_mb": 8}).limits)
 
-    def admitted(tenant):
-        ticket = Ticket(protocol.VERSION, "call", "edge", tenant, 1 << 20, [], 0)
-        count = 0
-        while occupancy.has_room(ticket):
-            occupancy.enter(ticket, held)
-            count += 1
-        return count
-
     with contextlib.ExitStack() as held:
-        assert (admitted("greedy"), admitted("modest"), occupancy.free_slots > 0) == (8, 4, False)
-    assert admitted("greedy") == 8
+        assert [admitted(occupancy, held, tenant, 1 << 20) for tenant in ("greedy", "modest")] == [7, 3]
+    assert admitted(occupancy, held, "greedy", 1 << 20) == 7
 
 
-async def test_an_edge_full_of_ordinary_bodies_reads_no_more_of_their_tenants():
-    bodies = Bodies(Config(limits={"bodies_mb": 4, "queue_wait_seconds": 0.05}).limits)
+def test_a_worker_that_has_stopped_reading_the_queue_lets_no_small_call_overtake_it():
+    occupancy = Occupancy(Config(limits={"bodies_mb": 8}).limits)
+    with contextlib.ExitStack() as held:
+        admitted(occupancy, held, "greedy", 1 << 20)
 
-    async def status(tenant):
+        assert (occupancy.free_slots, admitted(occupancy, held, "greedy", 100)) == (0, 0)
+
+
+class Edge:
+    """Reads bodies within 4 MB."""
+
+    def __init__(self):
+        self.bodies = Bodies(Config(limits={"bodies_mb": 4, "queue_wait_seconds": 0.05}).limits)
+        self.held = contextlib.ExitStack()
+
+    async def status(self, tenant, size, *, is_sized=True, ends=True):
         payload = StreamReader(Mock(), 1 << 30, loop=asyncio.get_running_loop())
-        payload.feed_data(b"x" * (1 << 20))
-        payload.feed_eof()
-        headers = {"content-type": "application/json", "content-length": str(1 << 20)}
+        payload.feed_data(b"x" * size)
+        if ends:
+            payload.feed_eof()
+        headers = {"content-type": "application/json"} | ({"content-length": str(size)} if is_sized else {})
         request = make_mocked_request("POST", "/", headers, payload=payload)
         request[CALLER] = SimpleNamespace(tenant=tenant)
         try:
-            return len(await bodies.read(request, held)) and 200
+            return len(await self.bodies.read(request, self.held)) and 200
         except Refusal as refusal:
             return refusal.status
 
-    with contextlib.ExitStack() as held:
-        assert [await status("greedy") for _ in range(5)] == [200] * 4 + [503]
-        assert await status("modest") == 200
-    assert await status("greedy") == 200
+
+async def test_an_edge_full_of_ordinary_bodies_reads_no_more_of_their_tenants():
+    edge = Edge()
+
+    assert [await edge.status("greedy", 1 << 20) for _ in range(5)] == [200] * 4 + [503]
+    assert await edge.status("modest", 1 << 20) == 200
+    edge.held.close()
+    assert [await edge.status("greedy", 1 << 20) for _ in range(4)] == [200] * 4
+
+
+async def test_a_body_of_unknown_size_counts_for_little_more_than_has_come():
+    edge = Edge()
+    slow = [asyncio.create_task(edge.status("own", 7, is_sized=False, ends=False)) for _ in range(8)]
+
+    assert [await edge.status("own", 1 << 17, is_sized=False) for _ in range(10)] == [200] * 10
+
+    for upload in slow:
+        upload.cancel()
+    await asyncio.wait(slow)
+    edge.held.close()
+    assert [await edge.status("own", 1 << 20) for _ in range(5)] == [200] * 4 + [503]
 
 
 async def test_large_bodies_that_fill_a_workers_room_keep_only_their_own_tenant_waiting():

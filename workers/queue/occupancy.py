@@ -22,22 +22,19 @@ class Occupancy:
         return min(bodies, self._most_calls - self._calls.total())
 
     def has_room(self, ticket: Ticket) -> bool:
+        """For a body of any size, or small ones would keep taking the gap that a larger one waits for."""
         has_slot = has_room(1, ticket.tenant, self._calls, self._most_calls)
-        return has_slot and has_room(_size(ticket), ticket.tenant, self._bytes, self._most_bytes)
+        return has_slot and has_room(LARGE_BODY_BYTES, ticket.tenant, self._bytes, self._most_bytes)
 
     def enter(self, ticket: Ticket, held: ExitStack) -> None:
         """The body counts until `held` is closed."""
         self._calls[ticket.tenant] += 1
-        self._bytes[ticket.tenant] += _size(ticket)
-        held.callback(_lower, self._bytes, ticket.tenant, _size(ticket))
+        size = min(ticket.size, LARGE_BODY_BYTES)  # A larger body also waits for a room of its own.
+        self._bytes[ticket.tenant] += size
+        held.callback(_lower, self._bytes, ticket.tenant, size)
 
     def leave(self, ticket: Ticket) -> None:
         _lower(self._calls, ticket.tenant, 1)
-
-
-def _size(ticket: Ticket) -> int:
-    """A larger body also waits for a room of its own."""
-    return min(ticket.size, LARGE_BODY_BYTES)
 
 
 def _lower(counts: Counter[str], tenant: str, amount: int) -> None:
