@@ -44,9 +44,7 @@ class Bodies:
                     held.callback(self._large.give, most, tenant)
                     is_large = True
         finally:
-            kept = min(size, reserved)
-            self._all.give(reserved - kept, tenant)
-            held.callback(self._all.give, kept, tenant)
+            self._all.keep(size, reserved, tenant, held)
         return b"".join(pieces)
 
     async def _next_piece(self, request: web.Request) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 OVERDRAFT = 2  # Times a limit, that tenants who have less than their share may reach together.
 
@@ -47,6 +48,12 @@ class Allowance:
                     turn.set_result(None)
             if not line:
                 del self._waiting[name]
+
+    def keep(self, size: int, taken: int, tenant: str, held: ExitStack) -> None:
+        """Of what was taken, keep at most this size until `held` is closed, and give the rest back now."""
+        kept = min(size, taken)
+        self.give(taken - kept, tenant)
+        held.callback(self.give, kept, tenant)
 
     def _grant(self, size: int, tenant: str) -> bool:
         if granted := has_room(size, tenant, self._held, self._size):

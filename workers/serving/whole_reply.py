@@ -25,7 +25,5 @@ async def read_whole(response: Response, tenant: str, held: ExitStack) -> bytes:
             size += len(piece)
         reading.pop_all()
     if size > LARGE_BODY_BYTES:
-        kept = min(size, UNKNOWN_BYTES)
-        _room.give(UNKNOWN_BYTES - kept, tenant)
-        held.callback(_room.give, kept, tenant)
+        _room.keep(size, UNKNOWN_BYTES, tenant, held)
     return b"".join(pieces)
