@@ -72,8 +72,8 @@ async def test_one_programs_one_offs_take_nothing_from_anothers_conversations(be
 async def test_a_new_program_is_written_at_a_dear_write_price_after_anothers_one_offs(bench):
     price = "{ input = 1, cache_read = 0.1, cache_write = 2, output = 5 }"
     bench.worker(f'[models.dear]\ntargets = [{{ provider = "anthropic", model = "dear", price = {price} }}]')
-    for _ in range(5):
-        await bench.send(Talk(model="dear"))
+    for number in range(5):
+        await bench.send(Talk(model="dear", tag=f"case{number}"))
 
     assert {call.bill.fresh for call in bench.anthropic.calls} == {0}
 
