@@ -109,6 +109,39 @@ async def test_another_worker_takes_over_and_the_provider_is_called_once(rig, cl
     assert first.sent + second.sent == [body(0), body(1)]
 
 
+@pytest.mark.parametrize("is_wanted", [True, False])
+async def test_after_redis_was_lost_a_call_is_retried_only_if_its_edge_still_wants_it(rig, client, is_wanted):
+    tries = []
+    may_retry = asyncio.Event()
+    ended = asyncio.Event()
+
+    async def answer(envelope, given, line):
+        line.started(False)
+        try:
+            for number in range(2):
+                await line.confirm()
+                tries.append(number)
+                await may_retry.wait()
+            await line.send(b"{}", last=True, status=200, headers={"content-type": "application/json"})
+        finally:
+            ended.set()
+
+    rig.answer = answer
+    post = await rig.worker()
+    calling = asyncio.create_task(client.call())
+    await until(lambda: tries)
+    lose(rig.edge, lambda note: not may_retry.is_set())
+    if not is_wanted:
+        rig.edge.on_lost()
+    await asyncio.sleep(0.1)  # For the notes that are on their way.
+
+    post.on_lost()
+    may_retry.set()
+    await ended.wait()
+
+    assert ((await calling).status, tries) == ((200, [0, 1]) if is_wanted else (503, [0]))
+
+
 async def test_a_worker_that_does_not_know_offers_gets_none(rig, client):
     worker = await Worker(rig).start()
     lose(worker.post, lambda note: isinstance(note, Pull) and setattr(note, "takes_offers", False))

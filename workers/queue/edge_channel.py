@@ -31,6 +31,10 @@ class EdgeChannel:
         self.heard = time.monotonic()
         self._is_ours.set()
 
+    def doubt(self) -> None:
+        """Notes may have been missed, so no provider is called until the edge says that it still wants the call."""
+        self._is_ours.clear()
+
     def receive(self, pieces: Pieces) -> None:
         self.hear(0)
         if self._pieces and not self._pieces.done():

@@ -49,6 +49,7 @@ class Intake:
         self._reaped_to = b"0"  # Where the search for dead workers' tickets goes on.
         process.pubsub.on_note = self._on_note
         process.pubsub.on_gone = self._on_gone
+        process.pubsub.on_lost = self._on_lost
         IN_FLIGHT.set_function(lambda: len(self._channels))
 
     async def is_taking_calls(self) -> bool:
@@ -184,6 +185,11 @@ class Intake:
                 channel.receive(note)
             elif isinstance(note, Cancel) and not channel.ended:
                 self._tasks[note.call].cancel()
+
+    def _on_lost(self) -> None:
+        """A call that its client has sent again must not be retried here, with edits that Redis may have lost."""
+        for channel in self._channels.values():
+            channel.doubt()
 
     def _on_gone(self, edge: str) -> None:
         for name, channel in self._channels.items():
