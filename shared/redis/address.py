@@ -4,11 +4,12 @@ redis+sentinel://[[USER]:PASSWORD@]HOST[:26379][,HOST[:26379]...]/NAME[/DB][?sen
 """
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 
 from shared import keepalive
@@ -29,12 +30,24 @@ class _Sentinels(Sentinel):
             return await super().discover_master(service_name)
 
 
+class _Closable(AbstractConnection):
+    """On Python 3.11, redis-py raises `AttributeError` if a failover closes a connection just as a write begins."""
+
+    async def _send_packed_command(self, command: Iterable[bytes]) -> None:
+        if not self.is_connected:
+            raise ConnectionResetError("The connection was closed")
+        await super()._send_packed_command(command)
+
+
 def pool_for(url: str) -> ConnectionPool:
     """Raises `ValueError` or `TypeError` for a URL that cannot be read. Their words may hold the password."""
     scheme, _, rest = url.partition("://")
     if scheme in (f"redis{_SENTINEL}", f"rediss{_SENTINEL}"):
-        return _sentinel_pool(scheme.removesuffix(_SENTINEL), rest)
-    return ConnectionPool(**_settings(url))
+        pool = _sentinel_pool(scheme.removesuffix(_SENTINEL), rest)
+    else:
+        pool = ConnectionPool(**_settings(url))
+    pool.connection_class = type(pool.connection_class.__name__, (pool.connection_class, _Closable), {})
+    return pool
 
 
 async def close(pool: ConnectionPool) -> None:

@@ -1,5 +1,7 @@
 """Redis URLs, and what is said when Redis refuses."""
 
+import asyncio
+
 import pytest
 from redis.exceptions import RedisError
 
@@ -63,3 +65,14 @@ async def test_a_refused_login_fails_until_it_is_allowed(store, redis_url, rules
     finally:
         await own.close()
         await store.ask("ACL", "DELUSER", "kedge")
+
+
+async def test_a_connection_that_is_closed_as_a_write_begins_gives_no_fault_but_redis_pys_own(store):
+    connection = await store.client.connection_pool.get_connection()
+    writing = asyncio.create_task(connection.send_command("PING"))
+    await asyncio.sleep(0)
+
+    await connection.disconnect(nowait=True)
+
+    [fault] = await asyncio.gather(writing, return_exceptions=True)
+    assert isinstance(fault, RedisError | None)  # From Python 3.12, the write is over by then.
